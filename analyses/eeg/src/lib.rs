@@ -1,0 +1,7 @@
+//! EEG analyses.
+
+use cohortex_task::Area;
+
+pub fn area() -> Area {
+    Area::default()
+}

@@ -1,0 +1,7 @@
+//! Coordinate-based meta-analysis.
+
+use cohortex_task::Area;
+
+pub fn area() -> Area {
+    Area::default()
+}

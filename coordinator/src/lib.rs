@@ -1,0 +1,1 @@
+//! Drives plans, leases tasks, records attempts and serves the API.

@@ -1,0 +1,7 @@
+//! The step that runs the user's own program.
+
+use cohortex_task::Area;
+
+pub fn area() -> Area {
+    Area::default()
+}

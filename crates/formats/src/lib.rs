@@ -1,0 +1,1 @@
+//! Tables, row expressions, arrays, images and recordings.

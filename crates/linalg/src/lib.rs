@@ -1,0 +1,1 @@
+//! Concrete functions over faer, in a crate apart because they compile slowly.

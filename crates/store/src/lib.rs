@@ -1,0 +1,1 @@
+//! Content-addressed blobs and raw data, in a folder or on S3.

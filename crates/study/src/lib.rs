@@ -1,0 +1,1 @@
+//! The study file: parsing, patterns and errors with their lines.

@@ -1,0 +1,7 @@
+//! What the steps of every area do with tables.
+
+use cohortex_task::Area;
+
+pub fn area() -> Area {
+    Area::default()
+}

@@ -1,0 +1,1 @@
+//! The gRPC contract between the coordinator, its workers and its clients.

@@ -1,0 +1,1 @@
+//! Leases tasks and runs them within its cores and memory.
