@@ -1,4 +1,7 @@
 //! Tables, row expressions, arrays, images and recordings.
 
 pub mod binary;
+pub mod expr;
 pub mod npy;
+pub mod table;
+pub mod text;
