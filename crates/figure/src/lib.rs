@@ -72,7 +72,7 @@ pub struct Plot {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layer {
-    /// The legend's entry, if not empty.
+    /// The legend's entry, if not empty. Layers of one name share an entry.
     pub name: String,
     pub colour: Colour,
     pub mark: Mark,
@@ -138,6 +138,7 @@ pub struct Scale {
 pub struct Heatmap {
     /// Each needs its `range` (of the cells' centres) or its `categories`.
     pub x: Axis,
+    /// A range runs from the bottom row to the top row, as in a plot; categories name the rows from the top.
     pub y: Axis,
     pub columns: usize,
     /// Row by row from the top.
