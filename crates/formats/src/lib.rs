@@ -2,6 +2,8 @@
 
 pub mod binary;
 pub mod expr;
+pub mod grid;
+pub mod nifti;
 pub mod npy;
 pub mod table;
 pub mod text;
