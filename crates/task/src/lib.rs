@@ -16,6 +16,7 @@ mod label;
 mod later;
 pub mod outline;
 mod random;
+mod units;
 
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use blob::{Blob, Digest, File, Home, INLINE_LIMIT, RawFile};
@@ -30,3 +31,4 @@ pub use job::{Blocks, Job, Needs, Role, Series};
 pub use label::{Exclusion, Label, Labels, Membership};
 pub use later::{Later, NodeId};
 pub use random::{Random, Stream};
+pub use units::{Memory, Seconds};
