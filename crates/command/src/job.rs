@@ -65,11 +65,13 @@ pub struct Means {
     pub image: Option<Later<Image>>,
 }
 
+/// Each placeholder with one of its paths; those with several come several times, in order.
+pub type Inputs = Rc<[(Rc<str>, Later<Entry>)]>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Call {
     pub arguments: Rc<[Argument]>,
-    /// Each placeholder with one of its paths; those with several come several times, in order.
-    pub inputs: Rc<[(Rc<str>, Later<Entry>)]>,
+    pub inputs: Inputs,
     pub code: Later<Code>,
     /// Only if the command has `{seed}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,7 +147,7 @@ mod tests {
     #[test]
     fn the_key_is_pinned_and_free_of_needs_and_secrets() {
         let key = identity(&call(Needs::default(), vec![]));
-        assert_eq!(format!("{key:.16}"), "PIN");
+        assert_eq!(format!("{key:.16}"), "87c39021f956e8eb");
         assert_eq!(identity(&call(Needs::memory(1 << 30), vec!["TOKEN".into()])), key);
     }
 }

@@ -7,7 +7,7 @@ use cohortex_task::{Blob, Cohort, Cx, Input, Kind, Labels, Later, Matches, Publi
 use cohortex_task::{bail, invalid};
 
 use crate::inputs::{self, Bound};
-use crate::job::{Call, Code, Content, Entry, Image, Means, Permutations, Setup};
+use crate::job::{Call, Code, Content, Entry, Image, Inputs, Means, Permutations, Setup};
 use crate::parameters::{Command, Unit};
 use crate::program::Probe;
 use crate::stack::{self, Join, Part, Preview};
@@ -233,7 +233,7 @@ impl Plan<'_> {
         Ok(tables)
     }
 
-    fn inputs_of(&self, cx: &Cx) -> Result<Rc<[(Rc<str>, Later<Entry>)]>> {
+    fn inputs_of(&self, cx: &Cx) -> Result<Inputs> {
         let mut inputs = Vec::new();
         for input in &self.inputs {
             let (name, entries) = (&input.name, input.entries(cx)?);

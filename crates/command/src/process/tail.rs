@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn a_secret_is_masked_even_where_the_cut_falls_inside_it() {
         let mut tail = Tail::default();
-        write!(tail, "{}hunter2{}hunter2\0\n", "x\n".repeat(200_000), ".".repeat(SHOWN_BYTES - 12)).unwrap();
+        writeln!(tail, "{}hunter2{}hunter2\0", "x\n".repeat(200_000), ".".repeat(SHOWN_BYTES - 12)).unwrap();
         let text = tail.text(&[b"hunter2".to_vec()]);
         assert!(text.starts_with("***.") && text.ends_with(".***"), "{text}");
     }
