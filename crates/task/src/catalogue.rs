@@ -80,6 +80,12 @@ pub struct Operation {
     pub role: Role,
     pub code: Digest,
     pub run: fn(job: &[u8], draws: Range<u64>, io: &Io) -> Result<Encoded>,
+    /// The job's inputs that are not inside it.
+    pub blobs: fn(job: &[u8]) -> Vec<Blob>,
+}
+
+fn blobs_of<J: Serialize + DeserializeOwned>(job: &[u8]) -> Vec<Blob> {
+    encoding::decode::<J>(job).map(|job| encoding::encode(&job).blobs).unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -88,13 +94,13 @@ pub struct Jobs(Vec<(&'static str, Operation)>);
 impl Jobs {
     pub fn job<J: Job>(&mut self) -> &mut Self {
         let run = |job: &[u8], _, io: &Io| Ok(encoding::encode(&encoding::decode::<J>(job)?.run(io)?));
-        self.0.push((J::OP, Operation { role: J::ROLE, code: Digest::default(), run }));
+        self.0.push((J::OP, Operation { role: J::ROLE, code: Digest::default(), run, blobs: blobs_of::<J> }));
         self
     }
 
     pub fn series<S: Series>(&mut self) -> &mut Self {
         let run = |job: &[u8], draws, io: &Io| Ok(encoding::encode(&encoding::decode::<S>(job)?.run(io, draws)?));
-        self.0.push((S::OP, Operation { role: S::ROLE, code: Digest::default(), run }));
+        self.0.push((S::OP, Operation { role: S::ROLE, code: Digest::default(), run, blobs: blobs_of::<S> }));
         self
     }
 }
