@@ -5,6 +5,7 @@ pub mod correlation;
 pub mod descriptive;
 pub mod distributions;
 pub mod elementary;
+pub mod filter;
 pub mod lanes;
 pub mod optimise;
 pub mod permutation;

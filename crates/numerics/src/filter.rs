@@ -1,0 +1,167 @@
+//! Zero-phase recursive filters, with channels in the vector lanes.
+
+use std::f64::consts::PI;
+
+use crate::lanes::Lanes;
+use crate::vectorised;
+
+/// Rows of samples must hold a multiple of this many channels.
+pub const STRIP: usize = 8;
+/// Samples that pass through every section while they are in the first-level cache.
+const BLOCK: usize = 128;
+
+type Strip = Lanes<f64, STRIP>;
+
+/// A biquad with the numerator `gain · [1, b1, 1]` and the denominator `[1, a1, a2]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Section {
+    gain: f64,
+    b1: f64,
+    a1: f64,
+    a2: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Low,
+    High,
+}
+
+/// The sections of a Butterworth filter of even order.
+pub fn butterworth(pass: Pass, order: usize, hertz: f64, rate: f64) -> impl Iterator<Item = Section> {
+    let k = (PI * hertz / rate).tan();
+    (0..order / 2).map(move |index| {
+        let q = 2.0 * (PI * (2 * index + 1) as f64 / (2 * order) as f64).sin();
+        let a0 = 1.0 + q * k + k * k;
+        let (gain, b1) = if pass == Pass::Low { (k * k, 2.0) } else { (1.0, -2.0) };
+        Section { gain: gain / a0, b1, a1: 2.0 * (k * k - 1.0) / a0, a2: (1.0 - q * k + k * k) / a0 }
+    })
+}
+
+/// A notch whose width is its frequency over `quality`.
+pub fn notch(hertz: f64, quality: f64, rate: f64) -> Section {
+    let gain = 1.0 / (1.0 + (PI * hertz / (quality * rate)).tan());
+    let b1 = -2.0 * (2.0 * PI * hertz / rate).cos();
+    Section { gain, b1, a1: gain * b1, a2: 2.0 * gain - 1.0 }
+}
+
+/// Filters rows of `width` channels forward and backward in place, as SciPy's `sosfiltfilt` does: each end is
+/// extended by odd reflection over up to `padding` samples, and each pass starts in a steady state.
+pub fn zero_phase(sections: &[Section], rows: &mut [f32], width: usize, padding: usize) {
+    assert!(width.is_multiple_of(STRIP) && rows.len().is_multiple_of(width));
+    let Some(last) = (rows.len() / width).checked_sub(1).filter(|_| !sections.is_empty()) else { return };
+    let row = |index: usize| &rows[index * width..][..width];
+    let reflected = |end, other| row(end).iter().zip(row(other)).map(|(end, other)| 2.0 * end - other);
+    let padding = padding.min(last);
+    let mut before: Vec<_> = (1..=padding).rev().flat_map(|step| reflected(0, step)).collect();
+    let mut after: Vec<_> = (1..=padding).flat_map(|step| reflected(last, last - step)).collect();
+
+    let mut cascade = Cascade::steady(sections, before.get(..width).unwrap_or(row(0)));
+    for part in [&mut before[..], rows, &mut after] {
+        part.chunks_mut(BLOCK * width).for_each(|block| cascade.run::<false>(block));
+    }
+    let end = after.rchunks(width).next().unwrap_or(&rows[last * width..]);
+    let mut cascade = Cascade::steady(sections, end);
+    for part in [&mut after[..], rows] {
+        part.rchunks_mut(BLOCK * width).for_each(|block| cascade.run::<true>(block));
+    }
+}
+
+struct Cascade<'a> {
+    sections: &'a [Section],
+    /// That of all sections, applied once.
+    gain: f64,
+    /// For each strip, each section's two delays, in the transposed direct form.
+    states: Vec<[Strip; 2]>,
+    block: Vec<Strip>,
+}
+
+impl<'a> Cascade<'a> {
+    /// In the state that an endless run of this row would leave.
+    fn steady(sections: &'a [Section], row: &[f32]) -> Self {
+        let gain = sections.iter().map(|section| section.gain).product();
+        let mut states = Vec::new();
+        for &strip in row.as_chunks::<STRIP>().0 {
+            let mut x = Lanes(strip).map(f64::from) * gain;
+            for Section { b1, a1, a2, .. } in sections {
+                let y = x * ((2.0 + b1) / (1.0 + a1 + a2));
+                states.push([y - x, x - y * *a2]);
+                x = y;
+            }
+        }
+        Self { sections, gain, states, block: vec![Strip::default(); BLOCK] }
+    }
+
+    fn run<const BACKWARD: bool>(&mut self, rows: &mut [f32]) {
+        let (sections, gain, strips) = (self.sections, self.gain, self.states.len() / self.sections.len());
+        let (states, rows) = (&mut self.states[..], rows.as_chunks_mut::<STRIP>().0);
+        let block = &mut self.block[..rows.len() / strips];
+        vectorised!(for (strip, states) in states.chunks_exact_mut(sections.len()).enumerate() {
+            for (value, row) in block.iter_mut().zip(rows.chunks_exact(strips)) {
+                *value = Lanes(row[strip]).map(f64::from) * gain;
+            }
+            // Two sections' states fill the registers, and their chains of dependent operations overlap.
+            let ((pairs, odd), (pair_states, odd_state)) = (sections.as_chunks::<2>(), states.as_chunks_mut::<2>());
+            for (pair, states) in pairs.iter().zip(pair_states) {
+                recurse::<2, BACKWARD>(pair, states, block);
+            }
+            if let (Some(odd), Some(state)) = (odd.first_chunk(), odd_state.first_chunk_mut()) {
+                recurse::<1, BACKWARD>(odd, state, block);
+            }
+            for (value, row) in block.iter().zip(rows.chunks_exact_mut(strips)) {
+                row[strip] = value.map(|value| value as f32).0;
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn recurse<const N: usize, const BACKWARD: bool>(
+    sections: &[Section; N],
+    states: &mut [[Strip; 2]; N],
+    block: &mut [Strip],
+) {
+    let (sections, mut delays) = (*sections, *states);
+    for step in 0..block.len() {
+        let value = &mut block[if BACKWARD { block.len() - 1 - step } else { step }];
+        for (section, [first, second]) in sections.iter().zip(&mut delays) {
+            let (x, y) = (*value, *value + *first);
+            *first = y.mul_add(Strip::splat(-section.a1), x.mul_add(Strip::splat(section.b1), *second));
+            *second = y.mul_add(Strip::splat(-section.a2), x);
+            *value = y;
+        }
+    }
+    *states = delays;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filtered(sections: &[Section], signal: &[f64], padding: usize) -> Vec<f64> {
+        let mut rows: Vec<_> = signal.iter().flat_map(|&value| [value as f32; 2 * STRIP]).collect();
+        zero_phase(sections, &mut rows, 2 * STRIP, padding);
+        rows.chunks(2 * STRIP).map(|row| row[STRIP + 3].into()).collect()
+    }
+
+    #[test]
+    fn cut_offs_halve_a_sine_without_shifting_it() {
+        let band = butterworth(Pass::High, 4, 5.0, 500.0).chain(butterworth(Pass::Low, 8, 100.0, 500.0));
+        let sections: Vec<_> = band.chain([notch(50.0, 30.0, 500.0)]).collect();
+        for (hertz, gain) in [(0.5, 0.0), (5.0, 0.5), (22.0, 1.0), (50.0, 0.0), (100.0, 0.5), (200.0, 0.0)] {
+            let sine: Vec<_> = (0..4000).map(|sample| (2.0 * PI * hertz * f64::from(sample) / 500.0).sin()).collect();
+            let found = filtered(&sections, &sine, 500);
+            assert!((1500..2500).all(|at| (found[at] - gain * sine[at]).abs() < 1e-3), "{hertz} Hz");
+        }
+    }
+
+    #[test]
+    fn the_ends_are_those_of_scipy() {
+        // sosfiltfilt(butter(2, 10, fs=100, output="sos"), [3, 1, 4, 1, 5, 9, 2, 6], padlen=7)
+        let expected = [2.979448, 3.008315, 3.212046, 3.662793, 4.285347, 4.916545, 5.474411, 5.99736];
+        let sections: Vec<_> = butterworth(Pass::Low, 2, 10.0, 100.0).collect();
+        let found = filtered(&sections, &[3.0, 1.0, 4.0, 1.0, 5.0, 9.0, 2.0, 6.0], 100);
+        assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 2e-6), "{found:?}");
+        assert_eq!(filtered(&sections, &[7.0], 100), [7.0]);
+    }
+}
