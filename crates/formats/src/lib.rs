@@ -1,8 +1,10 @@
 //! Tables, row expressions, arrays, images and recordings.
 
 pub mod binary;
+pub mod eeg;
 pub mod expr;
 pub mod grid;
+pub mod mat;
 pub mod nifti;
 pub mod npy;
 pub mod table;
