@@ -284,6 +284,11 @@ impl Cx {
         self.host.warn(&self.scope, message.into());
     }
 
+    /// Tells the report that a subject whom no plan named is in this step.
+    pub fn include(&self, subject: &Label) {
+        self.host.enrol(subject, Ok(()));
+    }
+
     /// Tells the report that a subject is not in this step, and why.
     pub fn leave_out(&self, subject: &Label, reason: &str) {
         self.host.leave_out(subject, reason);
