@@ -1,0 +1,236 @@
+//! Inputs that are users' files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use cohortex_store::{DigestRaw, Entry, join};
+use cohortex_study::{Bindings, Pattern};
+use cohortex_task::host::{Host, Origin, Scope};
+use cohortex_task::{Blob, Home, Input, Kind, Label, Labels, Later, Matches, RawFile, Source, invalid, suggestion};
+
+use super::step::StepHost;
+use crate::record::RawInput;
+
+const MOST_FILES_IN_FOLDER: usize = 1_000_000;
+const DEEPEST_FOLDER: usize = 32;
+
+fn child(folder: &str, name: &str) -> String {
+    if folder.is_empty() || folder.ends_with('/') { [folder, name].concat() } else { [folder, "/", name].concat() }
+}
+
+/// A path under `data` that a pattern has reached, and what its placeholders stand for there.
+type Reached = (String, Bindings);
+
+#[derive(Default)]
+struct Search {
+    found: Vec<(Reached, Entry)>,
+    /// Subjects that have a folder, whether or not the file is in it.
+    begun: BTreeSet<Label>,
+    /// A folder, and the name that it lacks.
+    miss: Option<(String, String)>,
+}
+
+impl StepHost {
+    fn location(&self, path: &str) -> String {
+        join(&self.board.study.data, path)
+    }
+
+    pub(super) fn find_files(&self, input: &Input, kind: Kind) -> Result<Matches> {
+        let (mut search, mut variable) = (self.search(&input.0)?, None);
+        if let Some((path, name)) = input.0.rsplit_once('#').filter(|_| search.found.is_empty()) {
+            (search, variable) = (self.search(path)?, Some(Rc::from(name)));
+        }
+        let had_folder = search.found.iter().any(|(_, entry)| matches!(entry, Entry::Folder));
+        search.found.retain(|(_, entry)| kind == Kind::FileOrFolder || !matches!(entry, Entry::Folder));
+        if search.found.is_empty() {
+            let why =
+                if had_folder { "it names a folder".into() } else { self.explain(search.miss.unwrap_or_default())? };
+            return Err(invalid("", format!("`{input}` matches no file: {why}")));
+        }
+
+        let mut matches = Matches { input: input.clone(), subjects: BTreeMap::new(), shared: Vec::new() };
+        for ((path, bound), entry) in self.without_lookalikes(input, search.found) {
+            let source = Source { variable: variable.clone(), ..self.source(bound.labels(), path, entry) };
+            match source.labels.subject.clone() {
+                Some(subject) => matches
+                    .subjects
+                    .entry(subject)
+                    .or_insert(Ok(Vec::with_capacity(1)))
+                    .iter_mut()
+                    .for_each(|own| own.push(source.clone())),
+                None => matches.shared.push(source),
+            }
+        }
+        for sources in matches.subjects.values_mut().flatten().chain([&mut matches.shared]) {
+            sources.sort_by(|a, b| a.labels.cmp(&b.labels));
+        }
+        self.board.seen.borrow_mut().extend(search.begun.iter().chain(matches.subjects.keys()).cloned());
+        let membership = self.membership();
+        let lacking = search
+            .begun
+            .iter()
+            .filter(|subject| !matches.subjects.contains_key(subject) && membership.has_subject(subject));
+        if let Some(subjects) = some_of(lacking.map(|subject| format!("sub-{subject}"))) {
+            self.warn(&Scope::default(), format!("`{input}` matches nothing in the folder of {subjects}"));
+        }
+        Ok(matches)
+    }
+
+    fn search(&self, pattern: &str) -> Result<Search> {
+        let pattern = Pattern::parse(pattern).map_err(|error| invalid("", error.to_string()))?;
+        let (mut search, mut reached) = (Search::default(), vec![(pattern.root.clone(), Bindings::default())]);
+        for (depth, segment) in pattern.segments.iter().enumerate() {
+            let Some((folder, bound)) = reached.first() else { break };
+            search.miss = Some((folder.clone(), segment.shown(bound)));
+            let mut next = Vec::with_capacity(reached.len());
+            for (folder, bound) in reached {
+                if let Some(name) = segment.filled(&bound) {
+                    next.push((child(&folder, &name), bound));
+                    continue;
+                }
+                for name in self.board.tree.names(&self.location(&folder))? {
+                    let Some(matched) = segment.matches(&name, &bound) else { continue };
+                    if depth + 1 < pattern.segments.len() && name.starts_with("sub-") && !name.contains('.') {
+                        search.begun.extend(matched.labels().subject);
+                    }
+                    next.push((child(&folder, &name), matched));
+                }
+            }
+            reached = next;
+        }
+        for (path, bound) in reached {
+            if let Some(entry) = self.board.tree.entry(&self.location(&path))? {
+                search.found.push(((path, bound), entry));
+            }
+        }
+        Ok(search)
+    }
+
+    /// Names the first part of the path that is missing, and the nearest that is there.
+    fn explain(&self, (mut folder, mut name): (String, String)) -> Result<String> {
+        while self.board.tree.entry(&self.location(&folder))?.is_none() {
+            let (parent, last) = folder.trim_end_matches('/').rsplit_once('/').unwrap_or(("", &folder));
+            if folder.is_empty() || parent.ends_with('/') {
+                return Ok(format!("there is no folder {}", self.location(&folder)));
+            }
+            (folder, name) =
+                (if parent.is_empty() && folder.starts_with('/') { "/" } else { parent }.to_owned(), last.to_owned());
+        }
+        let names = self.board.tree.names(&self.location(&folder))?;
+        Ok(format!("{} has no `{name}`{}", self.location(&folder), suggestion(&name, names.iter().map(String::as_str))))
+    }
+
+    /// `sub-{subject}.tsv` also fits `sub-01_old.tsv`, which beside `sub-01.tsv` is no further subject.
+    fn without_lookalikes(&self, input: &Input, mut found: Vec<(Reached, Entry)>) -> Vec<(Reached, Entry)> {
+        let has_suffix = |label: &Option<Label>| label.as_ref().is_some_and(|label| label.contains(['_', '.', ' ']));
+        let all = || found.iter().map(|((_, bound), _)| bound.labels());
+        if !all().any(|labels| has_suffix(&labels.subject) || has_suffix(&labels.session) || has_suffix(&labels.run)) {
+            return found;
+        }
+        let known: BTreeSet<Labels> = all().collect();
+        let skipped = found.extract_if(.., |((_, bound), _)| {
+            let (labels, stem) = (bound.labels(), |label: &Option<Label>| {
+                label.as_ref()?.split(['_', '.', ' ']).next().map(Label::from)
+            });
+            let stems =
+                Labels { subject: stem(&labels.subject), session: stem(&labels.session), run: stem(&labels.run) };
+            stems != labels && known.contains(&stems)
+        });
+        if let Some(paths) = some_of(skipped.map(|((path, _), _)| path)) {
+            self.warn(&Scope::default(), format!("`{input}` skips {paths}, whose label only extends another file's"));
+        }
+        found
+    }
+
+    fn source(&self, labels: Labels, path: String, entry: Entry) -> Source {
+        let (path, is_folder) = (Rc::<str>::from(path), matches!(entry, Entry::Folder));
+        let origin = Rc::new(UserFile { host: self.clone(), labels: labels.clone(), path: path.clone(), entry });
+        Source { labels, variant: Rc::default(), path, variable: None, is_folder, origin }
+    }
+}
+
+/// The first few, for a message.
+fn some_of(items: impl Iterator<Item = String>) -> Option<String> {
+    let items: Vec<_> = items.collect();
+    match items.len() {
+        0 => None,
+        1..=5 => Some(items.join(", ")),
+        count => Some(format!("{} and {} more", items[..5].join(", "), count - 5)),
+    }
+}
+
+struct UserFile {
+    host: StepHost,
+    labels: Labels,
+    path: Rc<str>,
+    entry: Entry,
+}
+
+impl UserFile {
+    fn digest(&self, file: &Arc<RawFile>) -> Later<Blob> {
+        let digest = self.host.cx().of(self.labels.clone()).task(DigestRaw(file.clone()));
+        let (board, path, size) = (self.host.board.clone(), self.path.clone(), file.size);
+        digest.when_settled(move |digest, origins| {
+            if let (Ok(&digest), Some(&node)) = (digest, origins.first()) {
+                board.inputs.borrow_mut().push(RawInput { node, path: path.to_string(), size, digest });
+            }
+        });
+        let home = Home::Raw(file.clone());
+        digest.map(move |&digest| Blob { digest, size, home })
+    }
+
+    fn add_contents(&self, folder: &str, depth: usize, labels: &Labels, files: &mut Vec<Source>) -> Result<()> {
+        let (host, whole) = (&self.host, &self.path);
+        ensure!(
+            depth <= DEEPEST_FOLDER,
+            "{whole} is nested more than {DEEPEST_FOLDER} deep; does a link in it lead back up?"
+        );
+        for name in host.board.tree.names(&host.location(folder))?.into_iter().filter(|name| name != ".git") {
+            let path = child(folder, &name);
+            match host.board.tree.entry(&host.location(&path))? {
+                Some(Entry::Folder) => self.add_contents(&path, depth + 1, labels, files)?,
+                entry => files.extend(entry.map(|entry| host.source(labels.clone(), path, entry))),
+            }
+            ensure!(files.len() <= MOST_FILES_IN_FOLDER, "{whole} holds more than {MOST_FILES_IN_FOLDER} files");
+        }
+        Ok(())
+    }
+}
+
+impl Origin for UserFile {
+    fn blob(&self) -> Later<Blob> {
+        let why = match &self.entry {
+            Entry::File(file) => {
+                let known = self.host.board.digests.borrow().get(&file.location).cloned();
+                return known.unwrap_or_else(|| {
+                    let blob = self.digest(file);
+                    self.host.board.digests.borrow_mut().insert(file.location.clone(), blob.clone());
+                    blob
+                });
+            }
+            Entry::Folder => "is a folder, but a file is needed here",
+            Entry::Unusable(why) => why,
+        };
+        self.host.cx().of(self.labels.clone()).fail(anyhow!("{} {why}", self.path))
+    }
+
+    fn beside(&self, source: &Source, name: &str) -> Option<Source> {
+        let folder = &self.path[..self.path.rfind('/').map_or(0, |slash| slash + 1)];
+        let path = if name.starts_with('/') { name.to_owned() } else { child(folder, name) };
+        // A companion that cannot be looked up must not pass for an absent one.
+        let entry = self.host.board.tree.entry(&self.host.location(&path));
+        let entry = entry.unwrap_or_else(|error| Some(Entry::Unusable(format!("cannot be looked up: {error}"))))?;
+        Some(self.host.source(source.labels.clone(), path, entry))
+    }
+
+    fn contents(&self, source: &Source) -> Result<Vec<Source>> {
+        let mut files = Vec::new();
+        self.add_contents(&self.path, 0, &source.labels, &mut files).map(|()| files)
+    }
+
+    fn is_result(&self) -> bool {
+        false
+    }
+}
