@@ -1,0 +1,62 @@
+//! A file for each command.
+
+mod cancel;
+mod coordinator;
+mod demo;
+mod fetch;
+mod gc;
+mod logs;
+mod plan;
+mod resume;
+mod run;
+mod status;
+mod steps;
+mod submit;
+mod worker;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use cohortex_task::Catalogue;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Demo(demo::Args),
+    Steps(steps::Args),
+    Plan(plan::Args),
+    Run(run::Args),
+    Coordinator(coordinator::Args),
+    Worker(worker::Args),
+    Submit(submit::Args),
+    Status(status::Args),
+    Logs(logs::Args),
+    Cancel(cancel::Args),
+    Resume(resume::Args),
+    Fetch(fetch::Args),
+    Gc(gc::Args),
+}
+
+impl Command {
+    /// Whether its log is what it has to say.
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Coordinator(_) | Self::Worker(_))
+    }
+
+    pub async fn run(self, catalogue: Arc<Catalogue>) -> Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args, catalogue).await,
+            Self::Steps(args) => steps::run(args, &catalogue),
+            Self::Plan(args) => plan::run(args, catalogue).await,
+            Self::Run(args) => run::run(args, catalogue).await,
+            Self::Coordinator(args) => coordinator::run(args, catalogue).await,
+            Self::Worker(args) => worker::run(args, catalogue).await,
+            Self::Submit(args) => submit::run(args, catalogue).await,
+            Self::Status(args) => status::run(args, catalogue).await,
+            Self::Logs(args) => logs::run(args, catalogue).await,
+            Self::Cancel(args) => cancel::run(args, catalogue).await,
+            Self::Resume(args) => resume::run(args, catalogue).await,
+            Self::Fetch(args) => fetch::run(args, catalogue).await,
+            Self::Gc(args) => gc::run(args, catalogue).await,
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The default demo: subjects, permutations and models, in a few seconds.
+
+use anyhow::Result;
+
+use super::{Cohort, Demo};
+
+pub const DEMO: Demo = Demo {
+    name: "tour",
+    about: "EEG decoding, model comparison and a meta-analysis",
+    subjects: 12,
+    full_subjects: 30,
+    simulate,
+};
+
+const SEED: u64 = 1;
+
+fn simulate(cohort: &Cohort) -> Result<String> {
+    cohort.each_subject(|subject| {
+        let choices = cohortex_behaviour::simulate::time_order(SEED, subject).to_tsv();
+        cohort.write(&format!("sub-{subject}/beh/sub-{subject}_task-higher_beh.tsv"), choices)
+    })?;
+    Ok(include_str!("tour.toml").into())
+}

@@ -1,0 +1,4 @@
+//! The binary end to end, on data that the tests make. One test binary, because each costs a link.
+
+#[path = "../support/mod.rs"]
+mod support;
