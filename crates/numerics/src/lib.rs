@@ -7,6 +7,7 @@ pub mod distributions;
 pub mod elementary;
 pub mod filter;
 pub mod lanes;
+pub mod linkage;
 pub mod optimise;
 pub mod permutation;
 pub mod special;

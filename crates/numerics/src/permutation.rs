@@ -5,6 +5,12 @@ pub fn p_value(exceedances: u64, permutations: u64) -> f64 {
     (1 + exceedances) as f64 / (1 + permutations) as f64
 }
 
+/// A p-value is at most `alpha` when the exceedances number fewer than this.
+pub fn significant_rank(alpha: f64, permutations: u64) -> usize {
+    let nearest = (alpha * (1 + permutations) as f64).round() as u64;
+    (nearest - u64::from(nearest > 0 && p_value(nearest - 1, permutations) > alpha)) as usize
+}
+
 /// Draws of a statistic under the null hypothesis.
 #[derive(Clone, Debug)]
 pub struct Null(Vec<f64>);
@@ -20,6 +26,12 @@ impl Null {
     pub fn p_at_least(&self, bound: f64) -> f64 {
         let below = self.0.partition_point(|&draw| draw < bound);
         p_value((self.0.len() - below) as u64, self.0.len() as u64)
+    }
+
+    /// The value that a result must exceed for a p-value of at most `alpha`. NaN if the draws are too few.
+    pub fn critical(&self, alpha: f64) -> f64 {
+        let rank = significant_rank(alpha, self.0.len() as u64);
+        self.0.len().checked_sub(rank).and_then(|index| self.0.get(index)).copied().unwrap_or(f64::NAN)
     }
 
     pub fn mean(&self) -> f64 {
