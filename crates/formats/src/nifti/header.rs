@@ -19,7 +19,7 @@ pub struct Header {
     pub volumes: usize,
     /// Seconds between volumes, if the header gives a time. Headers often give a wrong one.
     pub tr: Option<f64>,
-    /// NIfTI's code for the affine's space: 1 scanner, 2 aligned to another image, 3 Talairach, 4 MNI.
+    /// NIfTI's code for the affine's space: 1 scanner, 2 aligned to another image, 3 Talairach, 4 MNI; 0 for Analyze.
     pub space: i16,
 }
 
@@ -100,7 +100,7 @@ pub fn read(file: &mut dyn Read, warn: impl FnMut(String)) -> Result<(Header, St
         if version == Version::Analyze { [0] } else { fields.get((U8, 123), (I32, 500)).map(|code| code as u8) };
     let (affine, space) = if version == Version::Analyze {
         let origin = fields.get((I16, 253), (I16, 253));
-        (orientation::of_analyze(shape, pixdim, origin, warn), 2)
+        (orientation::of_analyze(shape, pixdim, origin, warn), 0)
     } else {
         let rows: [f64; 12] = fields.get((F32, 280), (F64, 400));
         let forms = Forms {

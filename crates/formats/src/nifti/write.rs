@@ -74,7 +74,7 @@ fn encode<T: Voxel>(header: &Header) -> Result<Vec<u8>> {
     ensure!(dim.iter().all(|&n| n <= i16::MAX as usize), "an image is limited to 32,767 voxels or volumes an axis");
     let [dx, dy, dz] = grid.voxel_size();
     let pixdim = [grid.affine.determinant().signum(), dx, dy, dz, tr.unwrap_or(0.0), 1.0, 1.0, 1.0];
-    let (quaternion, space) = (quaternion_of(&grid.affine), space.max(1));
+    let (quaternion, space) = (quaternion_of(&grid.affine), if space > 0 { space } else { 2 });
 
     let mut bytes = vec![0; DATA_OFFSET];
     let mut put = |offset: usize, field: &[u8]| bytes[offset..][..field.len()].copy_from_slice(field);

@@ -1,0 +1,106 @@
+//! Slices through a map, for the report.
+
+use std::ops::Range;
+
+use cohortex_figure::{Brain, Scale, Slice};
+use cohortex_formats::grid::{Grid, Reordering};
+
+const SLICES: usize = 8;
+
+/// Pictures of maps over one background, seen from above with left on the left, however the grid is stored.
+pub struct AxialSlices {
+    grid: Grid,
+    reordering: Reordering,
+    greys: Vec<u8>,
+    /// The indices at which the background is not black.
+    extent: [Range<usize>; 3],
+}
+
+impl AxialSlices {
+    /// `greys` has a level for each voxel, such as an anatomy's or a mask's.
+    pub fn new(stored: &Grid, greys: &[u8]) -> Self {
+        let grid = stored.to_ras();
+        let reordering = stored.reordering_to(&grid).expect("the same voxels");
+        let greys = reordering.apply(greys);
+        let (mut low, mut high) = (grid.shape, [0; 3]);
+        for (row, greys) in greys.chunks(grid.shape[0]).enumerate() {
+            let ends = [greys.iter().position(|&grey| grey > 0), greys.iter().rposition(|&grey| grey > 0)];
+            for at in ends.into_iter().flatten().map(|column| grid.indices(row * grid.shape[0] + column)) {
+                low = std::array::from_fn(|axis| low[axis].min(at[axis]));
+                high = std::array::from_fn(|axis| high[axis].max(at[axis] + 1));
+            }
+        }
+        let extent = std::array::from_fn(|axis| if high[0] == 0 { 0..grid.shape[axis] } else { low[axis]..high[axis] });
+        Self { grid, reordering, greys, extent }
+    }
+
+    /// Shows the values of `map` that are not 0, in slices through the first of `places` and spread between them.
+    pub fn brain(&self, map: &[f32], places: impl IntoIterator<Item = [f64; 3]>, label: &str) -> Brain {
+        let map = self.reordering.apply(map);
+        let shown = || map.iter().copied().filter(|value| *value != 0.0 && value.is_finite());
+        let (low, high) = (shown().fold(f32::INFINITY, f32::min), shown().fold(f32::NEG_INFINITY, f32::max));
+        let range = match (low < 0.0, low < high) {
+            (true, _) => [low.min(-high), high.max(-low)],
+            (false, true) => [low, high],
+            (false, false) => [0.0, if high > 0.0 { high } else { 1.0 }],
+        };
+        let slices = self.planes(places).into_iter().map(|plane| self.slice(&map, plane)).collect();
+        Brain { slices, scale: Scale { label: label.into(), range } }
+    }
+
+    fn planes(&self, places: impl IntoIterator<Item = [f64; 3]>) -> Vec<usize> {
+        let (all, nearest) = (self.extent[2].clone(), self.grid.nearest());
+        let mut planes: Vec<usize> = Vec::new();
+        for plane in places.into_iter().map(|place| nearest(place)[2] as usize).filter(|plane| all.contains(plane)) {
+            if planes.len() < SLICES && planes.iter().all(|other| other.abs_diff(plane) * 3 * SLICES >= all.len()) {
+                planes.push(plane);
+            }
+        }
+        while planes.len() < SLICES.min(all.len()) {
+            let to_edge = |plane: usize| (plane + 1 - all.start).min(all.end - plane);
+            let room =
+                |&plane: &usize| planes.iter().map(|other| other.abs_diff(plane)).fold(to_edge(plane), usize::min);
+            planes.extend(all.clone().max_by_key(room));
+        }
+        planes.sort_unstable();
+        planes
+    }
+
+    fn slice(&self, map: &[f32], plane: usize) -> Slice {
+        let ([across, along, _], shape) = (&self.extent, self.grid.shape);
+        let rows = along.clone().rev().map(|row| (plane * shape[1] + row) * shape[0]);
+        let voxels = rows.flat_map(|first| first + across.start..first + across.end);
+        let values = (0..).zip(voxels.clone().map(|voxel| map[voxel]));
+        let centre = [across.start.midpoint(across.end), along.start.midpoint(along.end), plane];
+        let size = self.grid.voxel_size();
+        Slice {
+            label: format!("z = {}", self.grid.affine.apply(centre.map(|index| index as f64))[2].round() + 0.0),
+            sides: ["L".into(), "R".into()],
+            columns: across.len(),
+            pixel: [size[0] as f32, size[1] as f32],
+            background: voxels.map(|voxel| self.greys[voxel]).collect(),
+            overlay: values.filter(|(_, value)| *value != 0.0 && value.is_finite()).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cohortex_formats::grid::Affine;
+
+    use super::*;
+
+    #[test]
+    fn the_left_front_is_at_the_top_left_however_it_is_stored() {
+        let reversed = Affine::diagonal([-2.0, 2.0, 2.0], [3.0, -3.0, 0.0]);
+        let turned = Affine([[0.0, 2.0, 0.0, -3.0], [0.0, 0.0, -2.0, 3.0], [2.0, 0.0, 0.0, 0.0]]);
+        for affine in [reversed, turned] {
+            let (grid, place, mut map) = (Grid { shape: [4; 3], affine }, [-3.0, 3.0, 4.0], [0.0; 64]);
+            map[grid.voxel(grid.nearest()(place)).unwrap()] = 5.0;
+            let brain = AxialSlices::new(&grid, &[9; 64]).brain(&map, [place], "z");
+            let labels: Vec<_> = brain.slices.iter().map(|slice| slice.label.as_str()).collect();
+            assert_eq!(labels, ["z = 0", "z = 2", "z = 4", "z = 6"]);
+            assert_eq!(brain.slices[2].overlay, [(0, 5.0)]);
+        }
+    }
+}
