@@ -135,6 +135,8 @@ mod tests {
     use crate::simulate;
     use crate::time_order::Model;
 
+    const STIMULUS_SD: f64 = 7.118;
+
     /// The fits with and without fade.
     fn fits(truth: Observer, subject: u64) -> [(Observer, Fit); 2] {
         let trials = simulate::comparisons(truth, &mut Random::new(1, "test").stream(subject));
@@ -162,7 +164,8 @@ mod tests {
 
     #[test]
     fn a_planted_fade_is_recovered() {
-        let fits: Vec<_> = (0..20).map(|subject| fits(Observer([2.0, 5.0, 0.03, 34.0, 6.0]), subject)).collect();
+        let fits: Vec<_> =
+            (0..20).map(|subject| fits(Observer([2.0, 5.0, 0.03, 34.0, STIMULUS_SD]), subject)).collect();
         let fade = mean(&fits.iter().map(|[(observer, _), _]| observer.0[1].ln()).collect::<Vec<_>>()).exp();
         assert!((fade - 5.0).abs() < 0.7, "{fade}");
         assert!(fits.iter().all(|[(_, with), (_, without)]| with.log_evidence > without.log_evidence + 3.0));
@@ -171,7 +174,7 @@ mod tests {
     #[test]
     fn without_fade_there_is_rarely_evidence_for_it() {
         let misled = |&subject: &u64| {
-            let [(_, with), (_, without)] = fits(Observer([3.0, 0.0, 0.03, 34.0, 6.0]), subject);
+            let [(_, with), (_, without)] = fits(Observer([3.0, 0.0, 0.03, 34.0, STIMULUS_SD]), subject);
             with.log_evidence - without.log_evidence > 3.0_f64.ln()
         };
         assert!((0..200).filter(misled).count() <= 10);
