@@ -5,14 +5,19 @@
 
 use std::ops::{Add, AddAssign, Div, Index, IndexMut, Mul, Neg, Sub, SubAssign};
 
+/// The bound matters: a closure that could be called twice is reached through a shim, which is not inlined and so
+/// gets the baseline instructions.
 #[doc(hidden)]
-pub use pulp::Arch;
+#[inline(always)]
+pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
+}
 
 /// Evaluates an expression with the widest instructions that this processor has. It captures by `move`.
 #[macro_export]
 macro_rules! vectorised {
     ($body:expr) => {
-        $crate::lanes::Arch::new().dispatch(
+        $crate::lanes::dispatch(
             #[inline(always)]
             move || $body,
         )
