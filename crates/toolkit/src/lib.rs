@@ -1,8 +1,10 @@
 //! What the steps of every area do with tables.
 
+mod nuisance;
 mod participants;
 mod rows;
 mod select;
+mod sidecar;
 mod split;
 mod stack;
 mod trials;
@@ -10,8 +12,10 @@ mod trials;
 use cohortex_formats::table::Table;
 use cohortex_task::{Area, File, Io, Result};
 
+pub use nuisance::{MOTION_COLUMNS, confounds, cosines, motion_columns};
 pub use participants::{participants, subject_ids};
 pub use rows::{Rows, add_labels};
+pub use sidecar::{Metadata, Sidecar, Timing};
 pub use split::each_subject_rows;
 pub use stack::{Labelled, stack, stack_subjects};
 pub use trials::{TrialInputs, TrialMatches, Trials};
