@@ -10,6 +10,7 @@ pub mod results;
 mod schedule;
 mod server;
 mod service;
+pub mod slurm;
 mod state;
 pub mod task;
 

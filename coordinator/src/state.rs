@@ -49,6 +49,11 @@ impl State {
         self.path("lock").exists()
     }
 
+    /// Where a coordinator without a terminal writes.
+    pub fn log(&self) -> PathBuf {
+        self.path("coordinator.log")
+    }
+
     pub fn client_access(&self) -> PathBuf {
         self.path("client.access")
     }

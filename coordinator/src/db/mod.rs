@@ -51,6 +51,14 @@ impl Database {
         Ok(Self { options, connection: Some(connection).into(), epoch, outage: Mutex::default() })
     }
 
+    /// Logs in, and changes nothing.
+    pub async fn ping(url: &str) -> Result<()> {
+        sqlx::any::install_default_drivers();
+        let options = url.parse::<AnyConnectOptions>().context("the database's URL is malformed")?;
+        let connecting = tokio::time::timeout(Duration::from_secs(30), AnyConnection::connect_with(&options));
+        Ok(connecting.await.context("it did not answer in 30 s")??.close().await?)
+    }
+
     /// Why the database is not answering, if it is not.
     pub fn outage(&self) -> Option<String> {
         self.outage.lock().unwrap().clone()

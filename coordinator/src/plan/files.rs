@@ -78,6 +78,10 @@ impl StepHost {
         Ok(matches)
     }
 
+    pub(super) fn finds_a_file(&self, pattern: &str) -> bool {
+        self.search(pattern).is_ok_and(|search| search.found.iter().any(|(_, entry)| matches!(entry, Entry::File(_))))
+    }
+
     fn search(&self, pattern: &str) -> Result<Search> {
         let pattern = Pattern::parse(pattern).map_err(|error| invalid("", error.to_string()))?;
         let (mut search, mut reached) = (Search::default(), vec![(pattern.root.clone(), Bindings::default())]);

@@ -170,7 +170,7 @@ impl Plan<'_> {
         for (_, state) in study.steps.iter().zip(&board.steps).filter(|(step, _)| step.keep) {
             for result in state.borrow().published.iter().filter(|result| !result.publication.hidden) {
                 let Some((blob, origins)) = settled(&result.publication.blob) else { continue };
-                if !result.publication.is_folder {
+                if result.publication.is_folder.as_deref() != Some(&true) {
                     files.push(ResultFile { path: result.path.to_string(), blob, origins });
                 } else if let Some(listing) = self.fetch(&blob)? {
                     for (name, blob) in encoding::decode::<Vec<(String, Blob)>>(&listing)? {

@@ -126,7 +126,7 @@ impl Neighbours {
             variant: result.publication.variant.clone(),
             path: result.path.clone(),
             variable: None,
-            is_folder: result.publication.is_folder,
+            is_folder: false,
             origin: Rc::new(StepResult { result: result.clone(), neighbours: self.clone() }),
         }
     }
@@ -171,5 +171,9 @@ impl Origin for StepResult {
 
     fn is_result(&self) -> bool {
         true
+    }
+
+    fn is_made_folder(&self) -> Option<Later<bool>> {
+        self.result.publication.is_folder.clone()
     }
 }

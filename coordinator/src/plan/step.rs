@@ -177,6 +177,10 @@ impl Host for StepHost {
         Box::pin(std::future::ready(found.and_then(|matches| self.members_only(matches))))
     }
 
+    fn names_a_file(&self, pattern: &str) -> bool {
+        self.finds_a_file(pattern)
+    }
+
     fn publish(&self, scope: &Scope, publication: Publication) {
         let labels = scope.labels.clone();
         let owner = labels.subject.as_ref().map_or("group".into(), |subject| format!("sub-{subject}"));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cohortex_proto::{JobSpec, Lease, MAX_MESSAGE};
+use cohortex_task::Needs;
 
 use super::{Class, Held, Run, Scheduler, Worker, WorkerId};
 use crate::db::LeaseRow;
@@ -40,8 +41,13 @@ impl Worker {
     pub(super) fn suits(&self, class: &Class, pace: Option<f64>, now: f64) -> bool {
         // A task that outlasts half an allocation must start somewhere, or it would never be found too long.
         let expected = pace.zip(self.hello.lifetime).map_or(0.0, |(pace, lifetime)| pace.min(lifetime / 2.0));
+        // Starting up takes seconds of an allocation, so a task that may take all of one goes to a fresh worker.
+        let seconds = match class.needs.seconds.zip(self.hello.lifetime) {
+            Some((limit, lifetime)) if (limit as f64) < lifetime + 59.0 => Some(limit.min((0.95 * lifetime) as u64)),
+            _ => class.needs.seconds,
+        };
         self.connected
-            && self.shape(now).fits(&class.needs)
+            && self.shape(now).fits(&Needs { seconds, ..class.needs })
             && self.ends.is_none_or(|end| now + expected < end)
             && !self.lacks.contains(&class.kind.op)
     }

@@ -1,6 +1,7 @@
 //! The `cohortex` binary: wiring only.
 
 mod catalogue;
+mod cluster;
 mod commands;
 mod connect;
 mod demo;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     let level = if command.is_service() { "warn,cohortex=info" } else { "warn" };
     let filter = EnvFilter::try_from_env("COHORTEX_LOG").unwrap_or_else(|_| level.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
     log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
 
     // Tasks and plans have threads of their own; these two carry messages.

@@ -21,6 +21,8 @@ pub async fn follow(control: &dyn Control, mut status: RunStatus) -> Result<RunS
     let (began, mut last_answer) = (Instant::now(), Instant::now());
     let (mut next_line, mut last_waiting) = (Duration::from_secs(2), Vec::new());
     while status.is_running() {
+        // A cluster's run outlives its terminal.
+        bars.take_if(|_| !io::stderr().is_terminal());
         if let Some(bars) = &mut bars {
             bars.show(&status);
         } else if began.elapsed() >= next_line || status.waiting != last_waiting && began.elapsed().as_secs() > 0 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cohortex_task::{Cx, Input, Kind, Labels, Later, Matches, Result, Source, bail};
+use cohortex_task::{Blob, Cx, Input, Kind, Labels, Later, Matches, Result, Source, bail};
 
 use crate::job::{Content, Entry};
 use crate::parameters::Paths;
@@ -81,15 +81,25 @@ async fn find(cx: &Cx, input: &Input) -> Result<Matches> {
     if matches.shared.iter().any(is_part) {
         matches.shared.retain(is_part);
     }
+    // A reference that names one model or grid point leaves none to put in a column.
+    if let Some((_, Some(name))) = input.reference() {
+        for source in matches.subjects.values_mut().flatten().flatten().chain(&mut matches.shared) {
+            if name.starts_with(&variant::prefix(&source.variant)) {
+                source.variant = Rc::default();
+            }
+        }
+    }
     Ok(matches)
 }
 
 pub fn entry(name: Rc<str>, source: &Source) -> Result<Later<Entry>> {
+    if let Some(is_folder) = source.origin.is_made_folder() {
+        let content =
+            |(blob, is_folder): (Blob, bool)| if is_folder { Content::Packed(blob) } else { Content::File(blob) };
+        return Ok(source.blob().zip(&is_folder).map(move |result| Entry(name, content(result.clone()))));
+    }
     if !source.is_folder {
         return Ok(source.blob().map(|blob| Entry(name, Content::File(blob.clone()))));
-    }
-    if source.is_result() {
-        return Ok(source.blob().map(|blob| Entry(name, Content::Packed(blob.clone()))));
     }
     let mut files = source.contents()?;
     files.sort_by(|a, b| a.path.cmp(&b.path));

@@ -150,7 +150,7 @@ async fn forms(step: &Command, cx: &Cx, image: Option<&Later<Image>>) -> Result<
         forms.push(Form { variant, prefix, arguments: arguments.into(), code, own_program });
     }
     if step.version.is_none() {
-        undeclared::refuse(step, cx, forms.iter().flat_map(|form| &form.arguments[1..])).await?;
+        undeclared::refuse(step, cx, forms.iter().flat_map(|form| &form.arguments[1..]))?;
     }
     Ok(forms)
 }
@@ -264,7 +264,9 @@ impl Plan<'_> {
         };
         let publish = |(index, &name): (usize, &&str)| {
             let blob = outputs.map(move |outputs| outputs[index].0.clone());
+            let may_be_folder = index < self.setup.outputs.len() && !tsv::is_table(name);
             cx.publish_as(Publication {
+                is_folder: may_be_folder.then(|| outputs.map(move |outputs| outputs[index].1)),
                 prefix: form.prefix.clone(),
                 variant: form.variant.labels.clone(),
                 ..Publication::file(name, blob.clone())

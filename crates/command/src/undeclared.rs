@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cohortex_task::{Cx, Input, Kind, Result, invalid};
+use cohortex_task::{Cx, Result, invalid};
 
 use crate::parameters::Command;
 use crate::template::{Argument, Piece};
@@ -12,12 +12,12 @@ const NO_FILES: [&str; 3] = ["/dev/", "/proc/", "/sys/"];
 const IN_IMAGE: [&str; 6] = ["/bin/", "/etc/", "/lib/", "/opt/", "/sbin/", "/usr/"];
 
 /// `arguments` have the models' and the grid's values filled in.
-pub async fn refuse<'a>(step: &Command, cx: &Cx, arguments: impl Iterator<Item = &'a Argument>) -> Result<()> {
+pub fn refuse<'a>(step: &Command, cx: &Cx, arguments: impl Iterator<Item = &'a Argument>) -> Result<()> {
     let patterns: BTreeSet<_> = arguments.filter_map(as_pattern).collect();
     for pattern in &patterns {
         let value = pattern.split_once('=').map(|(_, value)| value);
         for path in [pattern.as_str()].into_iter().chain(value).filter(|path| could_be_read(step, path)) {
-            if cx.find(&Input(path.to_owned()), Kind::File).await.is_ok() {
+            if cx.names_a_file(path) {
                 let message = format!(
                     "`{path}` is a file that `inputs` does not declare, so an edit to it would rerun nothing. Declare \
                      it, as in `inputs = {{ script = \"{path}\" }}`, and write `{{script}}`; or set `version`"
@@ -32,7 +32,7 @@ pub async fn refuse<'a>(step: &Command, cx: &Cx, arguments: impl Iterator<Item =
 /// The argument as an input would be written, if it can be.
 fn as_pattern(argument: &Argument) -> Option<String> {
     let written = |piece| match piece {
-        Piece::Text(text) => (!text.contains(['{', '}', '#', '\n'])).then(|| text.to_owned()),
+        Piece::Text(text) => (!text.contains(['{', '}', '\n'])).then(|| text.to_owned()),
         Piece::Placeholder(name) => ["subject", "run"].contains(&name).then(|| format!("{{{name}}}")),
     };
     argument.pieces().map(written).collect()

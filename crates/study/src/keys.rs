@@ -9,7 +9,8 @@ use toml::de::{DeValue, ValueDeserializer};
 
 use crate::{StudyError, StudyText};
 
-pub(crate) fn read<T: DeserializeOwned + JsonSchema>(
+/// Reads a table, and refuses a key that `T` lacks with the nearest that it has. `owner` names the table.
+pub fn read<T: DeserializeOwned + JsonSchema>(
     text: &StudyText,
     table: &Spanned<DeValue>,
     owner: &str,

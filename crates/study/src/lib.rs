@@ -11,6 +11,7 @@ use std::path::Path;
 use cohortex_task::{Catalogue, Membership};
 use toml::de::{DeTable, DeValue};
 
+pub use keys::read as read_table;
 pub use pattern::{Bindings, Pattern, Segment};
 pub use settings::Settings;
 pub use steps::{Common, Selection, StudyStep};

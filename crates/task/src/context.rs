@@ -23,14 +23,15 @@ pub struct Publication {
     pub variant: Rc<[(String, String)]>,
     /// For a folder, an encoded `Vec<(String, Blob)>` of its files.
     pub blob: Later<Blob>,
-    pub is_folder: bool,
+    /// Set if it may be a folder, which only a program's run can tell.
+    pub is_folder: Option<Later<bool>>,
     /// Whether it is only for other steps, and stays out of the results folder.
     pub hidden: bool,
 }
 
 impl Publication {
     pub fn file(name: impl Into<String>, blob: Later<Blob>) -> Self {
-        Self { name: name.into(), prefix: String::new(), variant: Rc::default(), blob, is_folder: false, hidden: false }
+        Self { name: name.into(), prefix: String::new(), variant: Rc::default(), blob, is_folder: None, hidden: false }
     }
 }
 
@@ -100,6 +101,11 @@ impl Cx {
     /// The files that an input means. An input that matches nothing is an error in the study.
     pub async fn find(&self, input: &Input, kind: Kind) -> Result<Matches> {
         self.host.find(input, kind, None).await
+    }
+
+    /// Whether a path or pattern names any of the user's files. It is no input, and leaves no trace.
+    pub fn names_a_file(&self, pattern: &str) -> bool {
+        self.host.names_a_file(pattern)
     }
 
     pub async fn find_optional(&self, input: &Option<Input>, kind: Kind) -> Result<Option<Matches>> {

@@ -59,6 +59,7 @@ pub trait Host {
     fn withdraw(&self, op: &'static str, draws: Option<u64>, why: Blocked);
     fn find<'a>(&'a self, input: &'a Input, kind: Kind, prefer: Option<&'a str>)
     -> LocalBoxFuture<'a, Result<Matches>>;
+    fn names_a_file(&self, pattern: &str) -> bool;
     fn publish(&self, scope: &Scope, publication: Publication);
     fn set_main(&self, name: &str);
     /// A subject was planned, or could not be.
@@ -77,4 +78,8 @@ pub trait Origin {
     fn beside(&self, source: &Source, name: &str) -> Option<Source>;
     fn contents(&self, source: &Source) -> Result<Vec<Source>>;
     fn is_result(&self) -> bool;
+    /// As [`Publication::is_folder`].
+    fn is_made_folder(&self) -> Option<Later<bool>> {
+        None
+    }
 }

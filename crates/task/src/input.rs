@@ -144,6 +144,7 @@ pub struct Source {
     /// The path under `data`, or under the results folder.
     pub path: Rc<str>,
     pub variable: Option<Rc<str>>,
+    /// Whether it is a folder of the user's.
     pub is_folder: bool,
     pub origin: Rc<dyn Origin>,
 }

@@ -3,12 +3,13 @@
 mod cancel;
 mod coordinator;
 mod demo;
+mod doctor;
 mod fetch;
 mod gc;
 mod logs;
 mod plan;
 mod resume;
-mod run;
+pub mod run;
 mod status;
 mod steps;
 mod submit;
@@ -25,6 +26,7 @@ pub enum Command {
     Steps(steps::Args),
     Plan(plan::Args),
     Run(run::Args),
+    Doctor(doctor::Args),
     Coordinator(coordinator::Args),
     Worker(worker::Args),
     Submit(submit::Args),
@@ -48,6 +50,7 @@ impl Command {
             Self::Steps(args) => steps::run(args, &catalogue),
             Self::Plan(args) => plan::run(args, catalogue).await,
             Self::Run(args) => run::run(args, catalogue).await,
+            Self::Doctor(args) => doctor::run(args, catalogue).await,
             Self::Coordinator(args) => coordinator::run(args, catalogue).await,
             Self::Worker(args) => worker::run(args, catalogue).await,
             Self::Submit(args) => submit::run(args, catalogue).await,

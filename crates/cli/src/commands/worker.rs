@@ -14,7 +14,7 @@ use crate::connect::DEFAULT_STATE;
 use crate::signals;
 
 /// How much of this machine to use.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Machine {
     /// Default: all that this process may use
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
