@@ -147,11 +147,9 @@ impl Dispatcher {
         let mut cached = Vec::with_capacity(committed.len());
         for task in tasks {
             match committed.get(&task.key) {
-                Some(product) => cached.push(Answer {
-                    node: task.node,
-                    key: task.key,
-                    verdict: Verdict::Done(product.clone(), None),
-                }),
+                Some(commit) => {
+                    cached.push(Answer { node: task.node, key: task.key, verdict: Verdict::Done(commit.clone(), None) })
+                }
                 None => self.scheduler.submit(run, task),
             }
         }

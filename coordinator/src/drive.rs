@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use cohortex_proto::{Content, Counts, RunStatus, Submission};
+use cohortex_provenance::Lineage;
 use cohortex_store::StoreError;
 use cohortex_study::{Study, StudyError, StudyText};
 use cohortex_task::{Blob, Digest, encoding};
@@ -20,13 +21,16 @@ use tokio::sync::{oneshot, watch};
 use crate::Coordinator;
 use crate::db::RunRow;
 use crate::dispatch::Event;
+use crate::plan::grid::Grid;
 use crate::plan::{Plan, Shelf};
 use crate::results::{self, Obstacle};
-use crate::task::{Answer, Key, RunId, Staleness, Verdict};
+use crate::task::{Answer, Commit, Key, RunId, Staleness, Verdict};
 
 const PROGRESS: Duration = Duration::from_millis(100);
 /// A run gives up when the same file or blob has spoilt this many passes.
 const MOST_STALE_PASSES: u32 = 5;
+/// A lineage draws its failed attempts from this many of the latest.
+const SETBACKS_KEPT: i64 = 10_000;
 
 pub(crate) enum Mail {
     Answers(Vec<Answer>),
@@ -51,6 +55,8 @@ pub enum Stop {
 /// A run as the rest of the coordinator sees it.
 pub(crate) struct Active {
     pub status: watch::Sender<RunStatus>,
+    /// Renewed only while somebody subscribes.
+    pub grid: watch::Sender<Arc<Grid>>,
     pub inbox: Inbox,
     pub stop: OnceLock<Stop>,
     /// The nodes and blobs that gc must spare.
@@ -105,7 +111,14 @@ impl Active {
         let (inbox, mail) = mpsc::channel();
         let status = watch::Sender::new(status);
         (
-            Arc::new(Self { status, inbox, stop: OnceLock::new(), nodes: Mutex::default(), blobs: Mutex::default() }),
+            Arc::new(Self {
+                status,
+                grid: watch::Sender::default(),
+                inbox,
+                stop: OnceLock::new(),
+                nodes: Mutex::default(),
+                blobs: Mutex::default(),
+            }),
             mail,
         )
     }
@@ -122,12 +135,15 @@ impl Active {
 
 fn parse(coordinator: &Coordinator, submission: &Submission) -> Result<Rc<Study>, StudyError> {
     let text = StudyText { path: submission.path.clone(), content: submission.study.clone() };
-    Study::parse(text, coordinator.catalogue()).map(Rc::new)
+    let mut study = Study::parse(text, coordinator.catalogue())?;
+    coordinator.0.options.replay.as_ref().inspect(|replay| study.data.clone_from(&replay.data));
+    Ok(Rc::new(study))
 }
 
 fn new_plan<'a>(study: &Rc<Study>, shelf: &'a dyn Shelf, coordinator: &'a Coordinator) -> Result<Plan<'a>, StudyError> {
     let inner = &coordinator.0;
-    Plan::new(study.clone(), inner.catalogue.clone(), inner.raw.clone(), shelf, &inner.options.shapes)
+    let (shapes, replay) = (&inner.options.shapes, inner.options.replay.clone());
+    Plan::new(study.clone(), inner.catalogue.clone(), inner.raw.clone(), shelf, shapes, replay)
 }
 
 /// `cohortex plan`: committed tasks resolve, and nothing is run or stored.
@@ -148,18 +164,25 @@ pub(crate) fn preview(coordinator: &Coordinator, submission: &Submission) -> Res
         let tasks = plan.ready()?;
         let committed = coordinator.wait(database.committed(&tasks.iter().map(|task| task.key).collect::<Vec<_>>()))?;
         for task in tasks {
-            let product = if plan.is_probe(&task) {
-                coordinator.wait(database.latest(task.key))?
+            let commit = if plan.is_probe(&task) {
+                coordinator.wait(database.latest(task.key))?.map(|product| Commit { product, ..Commit::default() })
             } else {
                 committed.get(&task.key).cloned()
             };
-            let verdict = product.map_or(Verdict::Absent, |product| Verdict::Done(product, None));
+            let verdict = commit.map_or(Verdict::Absent, |commit| Verdict::Done(commit, None));
             plan.answer(Answer { node: task.node, key: task.key, verdict })?;
         }
     }
     plan.mistakes().map_or(Ok(()), Err)?;
     let mut status = RunStatus { study: study.name.clone(), state: "planned".into(), ..RunStatus::default() };
     plan.describe(&mut status, &coordinator.wait(database.paces())?);
+    let earlier =
+        coordinator.wait(database.runs(100))?.into_iter().filter(|run| run.submission.path == submission.path);
+    if let Some(last) = earlier.filter_map(|run| run.status.lineage).next()
+        && let Some(bytes) = shelf.get(&last.blob()?)?
+    {
+        plan.explain(&mut status, &Lineage::decode(&bytes)?);
+    }
     Ok(status)
 }
 
@@ -230,8 +253,10 @@ impl Driver {
         self.show(&plan, &progress);
         accepted.take().map(|accepted| accepted.send(Ok(self.active.status.borrow().clone())));
         loop {
-            if let Some(ended) = self.pass(&mut plan, &shelf, &progress)? {
-                return Ok(ended);
+            if let Some(ended) = self.pass(&mut plan, &shelf, &progress).transpose() {
+                let grid = shelf.put(encoding::encode(&plan.grid()).bytes).ok();
+                self.active.status.send_modify(|status| status.grid = grid.as_ref().map(Content::from));
+                return ended;
             }
             self.revoke(std::mem::take(&mut plan.damaged))?;
             for staleness in std::mem::take(&mut plan.stale) {
@@ -262,14 +287,19 @@ impl Driver {
         progress: &Progress,
     ) -> Result<Option<(Content, Option<anyhow::Error>)>> {
         self.finish(plan, progress)?;
-        if plan.stale.is_empty() {
-            plan.order_report();
-            self.finish(plan, progress)?;
-        }
-        let record = plan.record()?;
         if !plan.stale.is_empty() {
             return Ok(None);
         }
+        let (coordinator, database) = (&self.coordinator, self.coordinator.database());
+        let (mut record, mut lineage) = plan.conclude(coordinator.wait(database.all_setbacks(SETBACKS_KEPT))?)?;
+        lineage.workers = coordinator.wait(database.workers(&lineage.work().workers))?;
+        plan.order_report(&lineage);
+        self.finish(plan, progress)?;
+        if !plan.stale.is_empty() {
+            return Ok(None);
+        }
+        plan.document(&mut record, lineage)?;
+        self.active.status.send_modify(|status| status.lineage = record.file(Lineage::FILE).map(Content::from));
         let mut trouble = plan.mistakes().map(anyhow::Error::from);
         if let Some(out) = &self.submission.out {
             let pieces = |blob: &Blob, number| {
@@ -278,10 +308,8 @@ impl Driver {
             };
             match results::mirror(Path::new(out), &record, &pieces, self.coordinator.0.options.threads) {
                 Ok(()) => {
-                    let report = record.files.iter().find(|file| file.path == "report.html");
-                    self.active
-                        .status
-                        .send_modify(|status| status.report = report.map(|file| format!("{out}/{}", file.path)));
+                    let report = record.file("report.html").map(|_| format!("{out}/report.html"));
+                    self.active.status.send_modify(|status| status.report = report);
                 }
                 Err(error) => match error.downcast_ref::<Obstacle>() {
                     Some(Obstacle::Damaged(digests)) => {
@@ -326,6 +354,9 @@ impl Driver {
     }
 
     fn show(&self, plan: &Plan, progress: &Progress) {
+        if self.active.grid.receiver_count() > 0 {
+            self.active.grid.send_replace(Arc::new(plan.grid()));
+        }
         progress.shown.set(Instant::now());
         self.active.status.send_modify(|status| {
             plan.describe(status, &[]);

@@ -34,12 +34,14 @@ impl Coordinator {
                 continue;
             }
             runs.insert(run.status.run);
+            let grid = run.status.grid.map(|grid| grid.blob()).transpose()?;
+            blobs.extend(grid.filter(|grid| matches!(grid.home, Home::Store)));
             let Some(blob) = run.record.map(|record| record.blob()).transpose()? else { continue };
             let unreadable = || {
                 format!("what run {} needs is unknown, so nothing was freed; `--keep` can forget it", run.status.run)
             };
             let record = Record::decode(&store.read(&blob).with_context(unreadable)?)?;
-            nodes.extend(record.nodes.iter().map(|node| node.key.node()));
+            nodes.extend(record.keys);
             blobs.extend(
                 record
                     .files

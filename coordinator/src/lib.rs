@@ -51,11 +51,21 @@ pub struct Options {
     pub shapes: Vec<Shape>,
     /// For writing results.
     pub threads: usize,
+    /// Makes every run a replay of a recorded one, for `cohortex verify`.
+    pub replay: Option<Arc<cohortex_provenance::Replay>>,
 }
 
 impl Options {
     pub fn new(state: State) -> Self {
-        Self { state, database: None, store: None, lease: Duration::from_secs(60), shapes: Vec::new(), threads: 4 }
+        Self {
+            state,
+            database: None,
+            store: None,
+            lease: Duration::from_secs(60),
+            shapes: Vec::new(),
+            threads: 4,
+            replay: None,
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cohortex_proto::Content;
+use cohortex_provenance::Work;
+pub use cohortex_task::text::{size_text, time_text};
 use cohortex_task::{Digest, Needs, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -89,10 +91,31 @@ pub struct Answer {
     pub verdict: Verdict,
 }
 
+/// A task's result, and the attempt that gave it.
+#[derive(Clone, Debug, Default)]
+pub struct Commit {
+    /// An encoded `Product`.
+    pub product: Bytes,
+    pub run: RunId,
+    pub worker: i64,
+    pub started: f64,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_memory: u64,
+}
+
+impl Commit {
+    pub fn work(&self) -> Work {
+        let Self { run, worker, started, seconds, cpu_seconds, peak_memory, .. } = *self;
+        let cpu_microseconds = (cpu_seconds * 1e6) as u64;
+        Work { tasks: 1, run, started, ended: started + seconds, cpu_microseconds, peak_memory, workers: vec![worker] }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Verdict {
-    /// An encoded `Product`, and the seconds that it took if it ran for this plan.
-    Done(Bytes, Option<f64>),
+    /// With the seconds that it took if it ran for this plan.
+    Done(Commit, Option<f64>),
     Failed(String),
     /// It was not committed, and nothing is being run.
     Absent,
@@ -139,20 +162,5 @@ impl fmt::Display for Shape {
             write!(f, ", {} GPU{}", self.gpus, if self.gpus == 1 { "" } else { "s" })?;
         }
         self.seconds.map_or(Ok(()), |seconds| write!(f, ", {}", time_text(seconds as f64)))
-    }
-}
-
-pub fn size_text(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let unit = ["bytes", "KiB", "MiB", "GiB", "TiB"][power as usize];
-    format!("{} {unit}", (bytes as f64 / 1024f64.powi(power as i32) * 10.0).round() / 10.0)
-}
-
-pub fn time_text(seconds: f64) -> String {
-    match seconds {
-        ..10.0 => format!("{seconds:.1} s"),
-        ..120.0 => format!("{seconds:.0} s"),
-        ..7200.0 => format!("{:.0} min", seconds / 60.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
     }
 }

@@ -1,13 +1,14 @@
 //! Reading and forgetting past attempts.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use cohortex_proto::Attempt;
+use cohortex_provenance::Worker;
 use cohortex_task::{Blob, Digest, Home};
 use futures::TryStreamExt;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, FromRow, Row};
 
 use super::work::key_at;
 use super::{Database, for_many};
@@ -65,6 +66,28 @@ impl Database {
             Box::pin(sqlx::query(AssertSqlSafe(statement)).bind(run).bind(most).fetch_all(connection))
         });
         Ok(rows.await?.iter().rev().map(attempt_of).collect::<sqlx::Result<_>>()?)
+    }
+
+    /// The latest attempts of any run that did not commit, in order.
+    pub(crate) async fn all_setbacks(&self, most: i64) -> Result<Vec<Attempt>> {
+        let rows = self.with(&most, |connection, &most| {
+            // Sorting by an expression makes the database use the index of setbacks, not walk every attempt.
+            let statement = format!("{ATTEMPTS} WHERE outcome <> 'committed' ORDER BY attempts.id + 0 DESC LIMIT $1");
+            Box::pin(sqlx::query(AssertSqlSafe(statement)).bind(most).fetch_all(connection))
+        });
+        Ok(rows.await?.iter().rev().map(attempt_of).collect::<sqlx::Result<_>>()?)
+    }
+
+    pub(crate) async fn workers(&self, ids: &[i64]) -> Result<BTreeMap<i64, Worker>> {
+        let statement = "SELECT id, host, processor, slurm_job, version FROM workers WHERE id IN {}";
+        let rows = self.with(ids, |connection, ids| {
+            Box::pin(for_many(connection, statement, ids, |id, values| _ = values.add(*id)))
+        });
+        let worker = |row: &AnyRow| {
+            let (id, host, processor, slurm_job, version) = FromRow::from_row(row)?;
+            Ok((id, Worker { host, processor, slurm_job, version }))
+        };
+        rows.await?.iter().map(worker).collect()
     }
 
     /// From the latest attempts only, so that the answer is quick and current.

@@ -11,7 +11,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{Database, Values, for_many};
-use crate::task::{Key, Kind, RunId, Spec};
+use crate::task::{Commit, Key, Kind, RunId, Spec};
 
 #[derive(Clone)]
 pub(crate) struct LeaseRow {
@@ -128,13 +128,14 @@ impl Database {
         self.write(ledger, |connection, ledger| Box::pin(ledger.write(connection))).await
     }
 
-    /// The encoded products of those of `keys` that are committed.
-    pub async fn committed(&self, keys: &[Key]) -> Result<HashMap<Key, Bytes>> {
+    /// Those of `keys` that are committed.
+    pub async fn committed(&self, keys: &[Key]) -> Result<HashMap<Key, Commit>> {
         self.with(keys, |connection, keys| {
             Box::pin(async move {
-                let statement = "SELECT task_key, result FROM attempts WHERE outcome = 'committed' AND task_key IN {}";
+                let statement = "SELECT task_key, result, run, worker, started, seconds, cpu_seconds, peak_memory
+                    FROM attempts WHERE outcome = 'committed' AND task_key IN {}";
                 let rows = for_many(connection, statement, keys, |key, values| _ = values.add(key.bytes())).await?;
-                rows.iter().map(|row| Ok((key_at(row, 0)?, row.try_get::<Vec<u8>, _>(1)?.into()))).collect()
+                rows.iter().map(|row| Ok((key_at(row, 0)?, commit_of(row)?))).collect()
             })
         })
         .await
@@ -168,6 +169,18 @@ impl Database {
         })
         .await
     }
+}
+
+fn commit_of(row: &AnyRow) -> sqlx::Result<Commit> {
+    Ok(Commit {
+        product: row.try_get::<Vec<u8>, _>(1)?.into(),
+        run: row.try_get(2)?,
+        worker: row.try_get(3)?,
+        started: row.try_get(4)?,
+        seconds: row.try_get(5)?,
+        cpu_seconds: row.try_get(6)?,
+        peak_memory: row.try_get::<i64, _>(7)? as u64,
+    })
 }
 
 fn lease_of(row: &AnyRow) -> sqlx::Result<(LeaseRow, bool)> {

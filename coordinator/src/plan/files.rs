@@ -5,13 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
+use cohortex_provenance::RawInput;
 use cohortex_store::{DigestRaw, Entry, join};
 use cohortex_study::{Bindings, Pattern};
 use cohortex_task::host::{Host, Origin, Scope};
-use cohortex_task::{Blob, Home, Input, Kind, Label, Labels, Later, Matches, RawFile, Source, invalid, suggestion};
+use cohortex_task::{
+    Blob, Blocked, Home, Input, Kind, Label, Labels, Later, Matches, RawFile, Source, invalid, suggestion,
+};
 
 use super::step::StepHost;
-use crate::record::RawInput;
 
 const MOST_FILES_IN_FOLDER: usize = 1_000_000;
 const DEEPEST_FOLDER: usize = 32;
@@ -174,12 +176,16 @@ struct UserFile {
 
 impl UserFile {
     fn digest(&self, file: &Arc<RawFile>) -> Later<Blob> {
+        if self.host.board.replay.as_ref().is_some_and(|replay| replay.skips_input(&self.path)) {
+            return Later::blocked(Blocked::Pending);
+        }
         let digest = self.host.cx().of(self.labels.clone()).task(DigestRaw(file.clone()));
-        let (board, path, size) = (self.host.board.clone(), self.path.clone(), file.size);
-        digest.when_settled(move |digest, origins| {
-            if let (Ok(&digest), Some(&node)) = (digest, origins.first()) {
-                board.inputs.borrow_mut().push(RawInput { node, path: path.to_string(), size, digest });
+        let (StepHost { board, index }, path, size) = (self.host.clone(), self.path.clone(), file.size);
+        digest.when_settled(move |digest, origins| match (digest, origins.first()) {
+            (Ok(&digest), Some(&node)) => {
+                board.inputs.borrow_mut().push((node, RawInput { path: path.to_string(), size, digest }))
             }
+            _ => board.unread.borrow_mut().push((index, path)),
         });
         let home = Home::Raw(file.clone());
         digest.map(move |&digest| Blob { digest, size, home })

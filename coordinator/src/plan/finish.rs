@@ -1,30 +1,17 @@
-//! What a pass has come to: its status, its report and its record.
-
-use std::cell::RefCell;
-use std::rc::Rc;
+//! What a pass has come to: its status and its results.
 
 use anyhow::{Result, ensure};
 use cohortex_proto::{self as proto, RunStatus, StepStatus};
-use cohortex_task::outline::{Figures, Note, Outline, StepOutline};
-use cohortex_task::{Blob, Labels, Later, NodeId, Role, encoding};
+use cohortex_task::outline::Note;
+use cohortex_task::{Blob, NodeId, Role, encoding};
 
 use super::Plan;
-use super::step::{StepHost, StepState, Tally};
+use super::step::Tally;
 use crate::db::Pace;
-use crate::record::{Record, ResultFile, StepRecord};
+use crate::record::ResultFile;
 use crate::results::is_plain_name;
 
 const NOTES_IN_STATUS: usize = 100;
-
-/// A value that has settled, with the nodes behind it.
-fn settled(value: &Later<Blob>) -> Option<(Blob, Vec<NodeId>)> {
-    let slot = Rc::new(RefCell::new(None));
-    let target = slot.clone();
-    value.when_settled(move |blob, origins| {
-        *target.borrow_mut() = blob.ok().map(|blob| (blob.clone(), origins.to_vec()))
-    });
-    slot.take()
-}
 
 impl Tally {
     /// The seconds that one task takes, as this pass or earlier runs have measured it.
@@ -79,6 +66,7 @@ impl Plan<'_> {
                 core_seconds: unfinished()
                     .fold(0.0, |sum, tally| sum + left(tally) * tally.pace(history).unwrap_or(1.0)),
                 measured: unfinished().all(|tally| tally.pace(history).is_some()),
+                reasons: Vec::new(),
             });
         }
         status.tasks = Some(
@@ -86,8 +74,8 @@ impl Plan<'_> {
         );
     }
 
-    /// Orders the report. Call it once the steps are finished; then finish again.
-    pub fn order_report(&mut self) {
+    /// Notes the mistakes that show only once the steps are finished.
+    pub(super) fn check_results(&self) {
         self.board.check_exclusions(true);
         for index in 0..self.board.study.steps.len() {
             let state = self.board.steps[index].borrow();
@@ -111,103 +99,26 @@ impl Plan<'_> {
                     .retain(|result| paths.iter().filter(|path| **path == result.path).count() < 2);
             }
         }
-        let study = &self.board.study;
-        let steps =
-            (0..study.steps.len()).map(|index| self.outline(index, &self.board.steps[index].borrow())).collect();
-        let outline = Outline { study: study.name.clone(), seed: study.seed, steps };
-        let cx = StepHost::new(self.board.clone(), study.steps.len()).cx();
-        self.report = self.board.catalogue.report.map(|report| report(&cx, outline));
     }
 
-    fn outline(&self, index: usize, state: &StepState) -> StepOutline {
-        let step = &self.board.study.steps[index];
-        let is_in =
-            |subject: &&cohortex_task::Label| !state.left_out.contains_key(&Labels::of_subject((*subject).clone()));
-        let of_group = state
-            .published
-            .iter()
-            .filter(|result| step.keep && result.labels.subject.is_none() && !result.publication.hidden);
-        let made = of_group.filter(|result| settled(&result.publication.blob).is_some());
-        let mut group_files: Vec<String> =
-            made.filter_map(|result| Some(result.path.rsplit_once('/')?.1.to_owned())).collect();
-        group_files.sort();
-        let figures = state.figures.iter().flat_map(|(subject, shown)| {
-            shown.values().map(|blob| Figures { subject: subject.clone(), blob: blob.clone() })
-        });
-        StepOutline {
-            name: step.name.clone(),
-            analysis: step.analysis.into(),
-            parameters: step.parameters.parameters().to_string(),
-            methods: step.parameters.methods(),
-            included: state.enrolled.keys().filter(is_in).cloned().collect(),
-            left_out: state
-                .left_out
-                .iter()
-                .map(|(labels, why)| Note { about: labels.to_string(), message: why.to_string() })
-                .collect(),
-            failures: state.failures.iter().cloned().collect(),
-            warnings: state.warnings.iter().cloned().collect(),
-            blocked: state.counts().blocked.max(state.stopped.is_some().into()),
-            figures: figures.collect(),
-            group_files,
-        }
-    }
-
-    /// It holds only if the pass is not stale afterwards.
-    pub fn record(&mut self) -> Result<Record> {
-        let board = self.board.clone();
+    /// Sorted by path, each with the nodes that made it.
+    pub(super) fn results(&mut self) -> Result<Vec<(ResultFile, Vec<NodeId>)>> {
+        let (board, mut files) = (self.board.clone(), Vec::new());
         let study = &board.study;
-        let mut files = vec![ResultFile {
-            path: "study.toml".into(),
-            blob: Blob::inline(study.text.content.clone().into()),
-            origins: Vec::new(),
-        }];
-        files.extend(self.report.as_ref().and_then(settled).map(|(blob, origins)| ResultFile {
-            path: "report.html".into(),
-            blob,
-            origins,
-        }));
         for (_, state) in study.steps.iter().zip(&board.steps).filter(|(step, _)| step.keep) {
             for result in state.borrow().published.iter().filter(|result| !result.publication.hidden) {
-                let Some((blob, origins)) = settled(&result.publication.blob) else { continue };
+                let Some(Ok((blob, origins))) = result.publication.blob.outcome() else { continue };
                 if result.publication.is_folder.as_deref() != Some(&true) {
-                    files.push(ResultFile { path: result.path.to_string(), blob, origins });
-                } else if let Some(listing) = self.fetch(&blob)? {
+                    files.push((ResultFile { path: result.path.to_string(), blob: blob.clone() }, origins.to_vec()));
+                } else if let Some(listing) = self.fetch(blob)? {
                     for (name, blob) in encoding::decode::<Vec<(String, Blob)>>(&listing)? {
                         ensure!(name.split('/').all(is_plain_name), "{} holds the unusable name {name:?}", result.path);
-                        files.push(ResultFile {
-                            path: format!("{}/{name}", result.path),
-                            blob,
-                            origins: origins.clone(),
-                        });
+                        files.push((ResultFile { path: format!("{}/{name}", result.path), blob }, origins.to_vec()));
                     }
                 }
             }
         }
-        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        let steps = study.steps.iter().zip(&board.steps).map(|(step, state)| StepRecord {
-            name: step.name.clone(),
-            analysis: step.analysis.into(),
-            parameters: step.parameters.parameters().to_string(),
-            whole: state.borrow().is_whole(),
-        });
-        Ok(Record {
-            study: study.name.clone(),
-            path: study.text.path.clone(),
-            text: study.text.content.clone(),
-            seed: study.seed,
-            data: study.data.clone(),
-            steps: steps.collect(),
-            operations: board
-                .catalogue
-                .operations
-                .iter()
-                .map(|(op, operation)| (op.to_string(), operation.code))
-                .collect(),
-            nodes: std::mem::take(&mut self.nodes),
-            inputs: board.inputs.take(),
-            files,
-            ..Record::new()
-        })
+        files.sort_by(|a, b| a.0.path.cmp(&b.0.path));
+        Ok(files)
     }
 }

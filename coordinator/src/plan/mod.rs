@@ -5,7 +5,11 @@
 
 mod files;
 mod finish;
+pub mod grid;
 mod nodes;
+mod outline;
+mod provenance;
+mod reasons;
 mod references;
 mod series;
 mod step;
@@ -18,6 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use cohortex_provenance::{Node, RawInput, Replay};
 use cohortex_store::{RawReader, Tree};
 use cohortex_study::{Study, StudyError};
 use cohortex_task::host::Order;
@@ -27,7 +32,6 @@ use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
 use futures::{FutureExt, future};
 
-use crate::record::{Node, RawInput};
 use crate::task::{Shape, Staleness};
 use nodes::Open;
 use step::{StepHost, StepState};
@@ -49,7 +53,11 @@ struct Board {
     orders: RefCell<VecDeque<(usize, Order)>>,
     /// Raw files by location.
     digests: RefCell<HashMap<String, Later<Blob>>>,
-    inputs: RefCell<Vec<RawInput>>,
+    /// With the nodes that digested them.
+    inputs: RefCell<Vec<(NodeId, RawInput)>>,
+    /// Those that `cohortex plan` has no digest of, with the step that asked.
+    unread: RefCell<Vec<(usize, Rc<str>)>>,
+    replay: Option<Arc<Replay>>,
     /// Every subject that a pattern matched, whether used or not.
     seen: RefCell<BTreeSet<Label>>,
     mistakes: RefCell<Vec<StudyError>>,
@@ -84,6 +92,7 @@ impl<'a> Plan<'a> {
         raw: Arc<RawReader>,
         shelf: &'a dyn Shelf,
         shapes: &'a [Shape],
+        replay: Option<Arc<Replay>>,
     ) -> Result<Self, StudyError> {
         let board = Rc::new(Board {
             steps: (0..=study.steps.len()).map(|_| RefCell::default()).collect(),
@@ -91,6 +100,8 @@ impl<'a> Plan<'a> {
             orders: RefCell::default(),
             digests: RefCell::default(),
             inputs: RefCell::default(),
+            unread: RefCell::default(),
+            replay,
             seen: RefCell::default(),
             mistakes: RefCell::default(),
             study,

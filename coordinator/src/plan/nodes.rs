@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use cohortex_proto::{Content, Counts, MAX_INLINE, Message, Product};
+use cohortex_provenance::Node;
 use cohortex_task::host::{Deliver, Order};
 use cohortex_task::outline::Note;
-use cohortex_task::{Blob, Blocked, Home, Needs, NodeId, Role, encoding};
+use cohortex_task::{Blob, Blocked, Digest, Home, Needs, NodeId, Role, encoding};
 
 use super::Plan;
 use super::series::Series;
-use crate::record::Node;
-use crate::task::{Answer, Key, Shape, Spec, Staleness, Task, Verdict};
+use crate::task::{Answer, Commit, Key, Shape, Spec, Staleness, Task, Verdict};
 
 /// At most this many tasks are handed out at once, which bounds memory however large the study.
 const WINDOW: usize = 32_768;
@@ -45,7 +45,7 @@ impl Plan<'_> {
             let open = self.open.get_mut(&node);
             match open.and_then(|open| Some((open.series.as_mut()?.next_block()?, open.spec.clone()))) {
                 Some((draws, spec)) => {
-                    tasks.push(Task { node, key: self.nodes[node as usize].key.with_draws(draws), spec })
+                    tasks.push(Task { node, key: Key(self.nodes[node as usize].key).with_draws(draws), spec })
                 }
                 None => drop(self.expanding.pop_front()),
             }
@@ -90,9 +90,10 @@ impl Plan<'_> {
             op: op_index as u32,
             labels: scope.labels,
             part: scope.part.map(|part| part.to_string()),
-            key,
-            draws: draws.map(|draws| (draws.count, draws.block)),
+            key: key.node().0,
+            draws: draws.map_or(0, |draws| draws.count),
             inputs,
+            ..Node::default()
         });
         let series = draws.map(|draws| Box::new(Series::new(draws)));
         self.open.insert(node, Open { deliver, spec: spec.clone(), tally, series });
@@ -134,7 +135,7 @@ impl Plan<'_> {
 
     pub fn answer(&mut self, Answer { node, key, verdict }: Answer) -> Result<()> {
         let output = match verdict {
-            Verdict::Done(product, seconds) => Ok(self.accept(node, Product::decode(product)?, seconds)?),
+            Verdict::Done(commit, seconds) => Ok(self.accept(node, commit, seconds)?),
             Verdict::Failed(message) => {
                 self.count(node, |counts| counts.failed += 1);
                 let open = self.open.get_mut(&node).context("an answer for no task")?;
@@ -182,12 +183,17 @@ impl Plan<'_> {
     }
 
     /// Keeps a task's warnings and figures, and gives its output.
-    fn accept(&self, id: NodeId, product: Product, seconds: Option<f64>) -> Result<Content> {
-        let (node, open) = (&self.nodes[id as usize], self.open.get(&id).context("an answer for no task")?);
+    fn accept(&mut self, id: NodeId, commit: Commit, seconds: Option<f64>) -> Result<Content> {
+        let (node, open) = (&mut self.nodes[id as usize], self.open.get(&id).context("an answer for no task")?);
         let mut state = self.board.steps[node.step as usize].borrow_mut();
         let tally = &mut state.tallies[open.tally];
         *if seconds.is_some() { &mut tally.counts.executed } else { &mut tally.counts.cached } += 1;
         tally.seconds += seconds.unwrap_or(0.0);
+        // A probe runs every time, and would make each run's lineage differ from the last.
+        if tally.role != Role::Probe {
+            node.work.add(&commit.work());
+        }
+        let product = Product::decode(commit.product)?;
         state
             .warnings
             .extend(product.warnings.into_iter().map(|message| Note { about: open.spec.about.clone(), message }));
@@ -209,6 +215,7 @@ impl Plan<'_> {
 
     fn deliver(&mut self, node: NodeId, output: Result<Bytes, Blocked>) {
         let Open { deliver, spec, .. } = self.open.remove(&node).expect("a node is delivered once");
+        self.nodes[node as usize].result = output.as_deref().ok().map(Digest::of);
         if let Err(error) = deliver(output.as_deref().map_err(|why| *why), node) {
             let message = format!("the stored result of {} cannot be read: {error:#}", spec.kind.op);
             self.board.failure(self.nodes[node as usize].step as usize, spec.about.clone(), message);

@@ -9,7 +9,7 @@ use cohortex_proto::Counts;
 use cohortex_task::host::{Host, Order, Scope};
 use cohortex_task::outline::Note;
 use cohortex_task::{
-    Blob, Blocked, Cx, Digest, Input, Invalid, Kind, Label, Labels, Matches, Membership, Publication, Role,
+    Blob, Blocked, Cx, Digest, Input, Invalid, Kind, Label, Labels, Matches, Membership, NodeId, Publication, Role,
 };
 use futures::future::LocalBoxFuture;
 
@@ -47,6 +47,8 @@ pub(super) struct StepState {
     pub waits_for: Option<String>,
     pub published: Vec<Rc<Published>>,
     pub main: Option<String>,
+    /// The nodes whose results its plan has looked at.
+    pub steering: Vec<NodeId>,
     pub enrolled: BTreeMap<Label, Result<(), Blocked>>,
     pub left_out: BTreeMap<Labels, Rc<str>>,
     pub warnings: BTreeSet<Note>,
@@ -156,12 +158,21 @@ impl Host for StepHost {
     }
 
     fn order(&self, order: Order) {
+        let (board, labels) = (&self.board, &order.scope.labels);
+        if board.replay.as_ref().is_some_and(|replay| replay.skips_task(board.step_name(self.index), order.op, labels))
+        {
+            self.withdraw(order.op, None, Blocked::Pending);
+            return drop((order.deliver)(Err(Blocked::Pending), 0));
+        }
         self.board.orders.borrow_mut().push_back((self.index, order));
     }
 
     fn withdraw(&self, op: &'static str, _: Option<u64>, why: Blocked) {
         let tally = self.board.tally(self.index, op);
-        self.state().tallies[tally].counts.blocked += u64::from(why == Blocked::Failed);
+        let counts = &mut self.state().tallies[tally].counts;
+        counts.blocked += u64::from(why == Blocked::Failed);
+        // What a replay skips is none of its work.
+        counts.total -= u64::from(why == Blocked::Pending && self.board.replay.is_some());
     }
 
     fn find<'a>(
@@ -226,6 +237,10 @@ impl Host for StepHost {
         }
         self.state().failed_plans += 1;
         Blocked::Failed
+    }
+
+    fn steered(&self, by: &[NodeId]) {
+        self.state().steering.extend(by);
     }
 
     fn parked(&self, on: &str) {

@@ -82,7 +82,7 @@ pub fn mirror(out: &Path, record: &Record, pieces: Pieces, threads: usize) -> Re
         }
     }
     // What a failed step made last time is set aside, until the step is whole again.
-    let failed: HashSet<&str> = record.steps.iter().filter(|step| !step.whole).map(|step| step.name.as_str()).collect();
+    let failed: HashSet<&str> = record.unfinished.iter().map(String::as_str).collect();
     let of_failed = |path: &str| path.split_once('/').is_some_and(|(step, _)| failed.contains(step));
     let set_aside: Vec<_> = stale.extract_if(.., |listed| of_failed(&listed.path)).collect();
     let moved: Vec<_> = set_aside
@@ -188,7 +188,7 @@ impl Folder<'_> {
     fn stage(&self, files: &[(&ResultFile, bool)], pieces: Pieces) -> Result<()> {
         fs::remove_dir_all(self.out.join(STAGING)).ok();
         let staged: Vec<_> = files.iter().enumerate().filter(|(_, (_, direct))| !direct).collect();
-        let damaged = self.each(&staged, |_, (index, (ResultFile { path, blob, .. }, _))| {
+        let damaged = self.each(&staged, |_, (index, (ResultFile { path, blob }, _))| {
             let mut copy = self.create(&self.staged(*index), |path| File::create_new(path))?;
             let mut write = |bytes: &[u8]| {
                 copy.write_all(bytes).with_context(|| format!("cannot write {path} in {}", self.out.display()))

@@ -6,7 +6,7 @@ use cohortex_task::{Digest, Needs};
 
 use super::{Held, Scheduler};
 use crate::db::{Ended, LeaseRow};
-use crate::task::{Answer, Key, Staleness, Verdict, size_text, time_text};
+use crate::task::{Answer, Commit, Key, Staleness, Verdict, size_text, time_text};
 
 pub(super) const ALONE_AFTER_LOSSES: u32 = 2;
 const FAIL_AFTER_LOSSES: u32 = 5;
@@ -54,7 +54,10 @@ impl Scheduler {
         let (outcome, verdict) = match completion.outcome() {
             Outcome::Done => {
                 self.learn(&row, &mut completion);
-                ("committed", Some(Verdict::Done(completion.product.clone(), Some(completion.seconds))))
+                let Completion { started, seconds, cpu_seconds, peak_memory, .. } = completion;
+                let (product, run, worker) = (completion.product.clone(), row.run, row.worker);
+                let commit = Commit { product, run, worker, started, seconds, cpu_seconds, peak_memory };
+                ("committed", Some(Verdict::Done(commit, Some(seconds))))
             }
             _ if cancelled => ("cancelled", None),
             Outcome::Interrupted => {

@@ -15,6 +15,8 @@ mod ticks;
 
 use cohortex_figure::Content;
 
+pub use number::rounded;
+
 /// A group's figure is large, and takes the room of four subjects' small ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {

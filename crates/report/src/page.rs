@@ -6,13 +6,11 @@ mod people;
 use askama::Template;
 use cohortex_figure::Figure;
 use cohortex_task::outline::{Outline, StepOutline};
+use cohortex_task::text::{self, escape_path, flatten_parameters, time_text};
 use cohortex_task::{Blob, Result};
-use serde_json::Value;
 
 use gallery::Gallery;
-use people::{Remarks, count};
-
-const LISTED_FILES: usize = 200;
+use people::Remarks;
 
 pub type ReadFigures<'a> = &'a dyn Fn(&Blob) -> Result<Vec<Figure>>;
 
@@ -55,7 +53,7 @@ impl Section<'_> {
 pub fn render(outline: &Outline, read: ReadFigures) -> Result<String> {
     let steps = (0..outline.steps.len()).map(|index| section(outline, index, read)).collect::<Result<Vec<_>>>()?;
     let subjects: std::collections::HashSet<_> = outline.steps.iter().flat_map(|step| &step.included).collect();
-    let mut facts = vec![count(steps.len(), "step"), format!("seed {}", outline.seed)];
+    let mut facts = vec![count(steps.len(), "step"), format!("seed {}", outline.seed), core_hours(outline.cpu_seconds)];
     if !subjects.is_empty() {
         facts.insert(0, count(subjects.len(), "subject"));
     }
@@ -72,45 +70,34 @@ fn section<'a>(outline: &'a Outline, index: usize, read: ReadFigures) -> Result<
         _ => people::ranges(&step.included),
     };
     included.push('.');
-    let mut pictured: Vec<_> = step.figures.iter().filter_map(|figures| figures.subject.as_ref()).collect();
+    let mut pictured: Vec<_> = step.figures.iter().filter_map(|figures| figures.labels.subject.as_ref()).collect();
     pictured.dedup();
-    let mut parameters = Vec::new();
-    flatten("", &serde_json::from_str(&step.parameters).unwrap_or_default(), &mut parameters);
-    let files = step.group_files.iter().take(LISTED_FILES);
+    let files = step.files.iter().filter_map(|file| Some((file.strip_prefix("group/")?, address(step, file))));
     Ok(Section {
         step,
         galleries: gallery::of_step(step, read)?,
         pictured: pictured.len(),
-        parameters,
+        parameters: flatten_parameters(&step.parameters),
         included,
         left_out: Remarks::of(&step.left_out),
         failures: Remarks::of(&step.failures),
         warnings: Remarks::of(&step.warnings),
-        files: files.map(|name| (name.as_str(), address(&[&step.name, "group", name]))).collect(),
+        files: files.collect(),
     })
 }
 
-/// Dotted keys and their values, as a study file would give them.
-fn flatten(key: &str, value: &Value, rows: &mut Vec<(String, String)>) {
-    match value {
-        Value::Null => {}
-        Value::Object(table) => {
-            let dot = if key.is_empty() { "" } else { "." };
-            table.iter().for_each(|(name, value)| flatten(&format!("{key}{dot}{name}"), value, rows));
-        }
-        Value::Array(items) => {
-            let items: Vec<_> = items.iter().map(Value::to_string).collect();
-            rows.push((key.into(), format!("[{}]", items.join(", "))));
-        }
-        scalar => rows.push((key.into(), scalar.to_string())),
+fn count(number: usize, noun: &str) -> String {
+    text::count(number as u64, noun)
+}
+
+fn core_hours(cpu_seconds: f64) -> String {
+    match cpu_seconds / 3600.0 {
+        ..0.001 => format!("{} of processor time", time_text(cpu_seconds)),
+        hours => format!("{} core-hours", crate::draw::rounded(hours, 3)),
     }
 }
 
-/// A link to a file of the results folder. Whatever the names, it stays a relative path.
-fn address(path: &[&str]) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' | b'/' => (byte as char).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    format!("./{}", path.join("/").bytes().map(escape).collect::<String>())
+/// A link to a result, such as `group/auc.tsv`.
+fn address(step: &StepOutline, file: &str) -> String {
+    format!("./{}", escape_path(&format!("{}/{file}", step.name)))
 }

@@ -1,13 +1,14 @@
 use cohortex_figure::*;
 use cohortex_task::outline::{Figures, Note, Outline, StepOutline};
-use cohortex_task::{Blob, Home, Label, encoding};
+use cohortex_task::{Blob, Home, Label, Labels, encoding};
 use proptest::prelude::*;
 
 use crate::draw::{Size, draw};
 
 fn shown(subject: Option<&str>, figures: &[Figure]) -> Figures {
     let each: Vec<_> = figures.iter().map(|figure| encoding::encode(figure).bytes).collect();
-    Figures { subject: subject.map(Label::from), blob: Blob::inline(encoding::encode(&each).bytes) }
+    let labels = Labels { subject: subject.map(Label::from), ..Labels::default() };
+    Figures { labels, part: None, blob: Blob::inline(encoding::encode(&each).bytes) }
 }
 
 fn render(study: &str, steps: Vec<StepOutline>) -> String {
@@ -124,7 +125,9 @@ fn users_text_stays_text() {
         failures: notes.clone(),
         warnings: notes,
         figures: vec![shown(None, &figures), shown(Some(text), &figures)],
-        group_files: vec![text.into()],
+        files: vec![format!("group/{text}")],
+        needs: vec![0],
+        lineage: text.into(),
         ..StepOutline::default()
     };
     let page = render(text, vec![step]);
@@ -141,6 +144,7 @@ fn a_large_cohort_gives_a_small_page_that_names_everybody_who_failed() {
         [Figure::new("Signal", Content::Plot(Plot { x: Axis::new("x"), y: Axis::new("y"), layers })).source("a.tsv")];
     let step = StepOutline {
         name: "fit".into(),
+        files: ids[..100].iter().map(|id| format!("sub-{id}/a.tsv")).collect(),
         included: ids.iter().map(|id| id.as_str().into()).collect(),
         failures: ids[39_000..]
             .iter()

@@ -130,7 +130,8 @@ fn check_name(name: &str, earlier: &[&str]) -> Result<(), String> {
         || name.contains(|c: char| c == '/' || c.is_control())
     {
         Err(format!("`{name}` cannot name a step's folder; use up to 100 letters, digits, `_` and `-`"))
-    } else if name.eq_ignore_ascii_case("previous") || [".html", ".json", ".toml"].iter().any(|end| name.ends_with(end))
+    } else if name.eq_ignore_ascii_case("previous")
+        || [".html", ".json", ".toml", ".cohortex"].iter().any(|end| name.ends_with(end))
     {
         Err(format!("the results folder keeps the name `{name}` for itself; rename the step"))
     } else if let Some(twin) = earlier.iter().find(|other| other.eq_ignore_ascii_case(name)) {

@@ -265,11 +265,13 @@ impl Cx {
     pub async fn peek<T: Clone + 'static>(&self, what: &str, value: &Later<T>) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
         value.when_settled(move |value, _| drop(sender.send(value.cloned())));
-        let value = receiver.await.unwrap_or(Err(Blocked::Pending));
-        if matches!(value, Err(Blocked::Pending)) {
-            self.host.parked(what);
+        let received = receiver.await.unwrap_or(Err(Blocked::Pending));
+        match value.outcome() {
+            Some(Ok((_, origins))) => self.host.steered(origins),
+            Some(Err(Blocked::Failed)) => {}
+            _ => self.host.parked(what),
         }
-        Ok(value?)
+        Ok(received?)
     }
 
     /// Puts a blob of a task's result in the results folder, under this subject and run or under `group/`.

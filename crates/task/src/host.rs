@@ -70,6 +70,8 @@ pub trait Host {
     fn fail(&self, scope: &Scope, error: Error) -> Blocked;
     /// The plan cannot go on without a value that `cohortex plan` does not have.
     fn parked(&self, on: &str);
+    /// The plan has looked at these nodes' results.
+    fn steered(&self, by: &[NodeId]);
 }
 
 /// Where a [`Source`] comes from.

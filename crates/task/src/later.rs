@@ -108,6 +108,12 @@ impl<T: 'static> Later<T> {
         }));
     }
 
+    /// For the engine: the value and the nodes behind it, or the reason for its absence, once that is known.
+    pub fn outcome(&self) -> Option<Result<(&T, &[NodeId]), Blocked>> {
+        let (value, origins) = self.0.settled.get()?;
+        Some(value.as_ref().map(|value| (value, &origins[..])).map_err(|why| *why))
+    }
+
     /// A part of the value. `pick` runs on the coordinator, so it must be cheap.
     pub fn map<U: 'static>(&self, pick: impl FnOnce(&T) -> U + 'static) -> Later<U> {
         let mapped = Later::<U>::unsettled();

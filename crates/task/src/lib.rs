@@ -16,6 +16,7 @@ mod label;
 mod later;
 pub mod outline;
 mod random;
+pub mod text;
 mod units;
 
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};

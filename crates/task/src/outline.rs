@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Label};
+use crate::{Blob, Label, Labels};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outline {
     pub study: String,
     pub seed: u64,
+    /// Of all its tasks, in whichever run they ran.
+    pub cpu_seconds: f64,
     /// In the order of the study file.
     pub steps: Vec<StepOutline>,
 }
@@ -28,8 +30,13 @@ pub struct StepOutline {
     pub blocked: u64,
     /// The group's first, then by subject.
     pub figures: Vec<Figures>,
-    /// The names under `<step>/group/` in the results folder.
-    pub group_files: Vec<String>,
+    /// The results of the group and of the subjects with figures, such as `group/auc.tsv`, sorted.
+    pub files: Vec<String>,
+    /// The steps that it refers to.
+    pub needs: Vec<usize>,
+    pub cpu_seconds: f64,
+    /// Its tasks and what they read, as a tree of text.
+    pub lineage: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,7 +49,9 @@ pub struct Note {
 /// What one task showed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Figures {
-    pub subject: Option<Label>,
+    pub labels: Labels,
+    /// Such as `model fade`.
+    pub part: Option<String>,
     /// An encoded `Vec<Bytes>`, each item an encoded figure.
     pub blob: Blob,
 }

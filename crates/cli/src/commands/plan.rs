@@ -72,6 +72,11 @@ fn describe(out: &mut impl Write, status: &RunStatus) -> io::Result<()> {
         ["step", "analysis", "tasks", "done", "core-hours", "more tasks follow from"],
         rows.chain([all]),
     )?;
+    let again = status.steps.iter().flat_map(|step| step.reasons.iter().map(|why| [step.name.clone(), why.clone()]));
+    if again.clone().next().is_some() {
+        writeln!(out)?;
+        output::table(out, ["step", "runs again because"], again)?;
+    }
     if !measured {
         writeln!(out, "\n* Tasks of a kind that has not run here yet count as one second each.")?;
     }

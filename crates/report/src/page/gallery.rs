@@ -53,13 +53,14 @@ impl Gallery {
             self.omitted += 1;
             return;
         }
-        let folder = shown.subject.as_ref().map_or("group".into(), |subject| format!("sub-{subject}"));
-        let large = shown.subject.is_none() || step.included.len() == 1;
+        let is_group = shown.labels.subject.is_none();
+        let owner = if is_group && !step.included.is_empty() { "group".into() } else { shown.labels.to_string() };
+        let whose = format!("{owner} {}", shown.part.as_deref().unwrap_or_default()).trim().to_owned();
+        let large = is_group || (step.included.len() == 1 && shown.labels.run_id().is_none());
         let known_legend = self.panels.last().filter(|last| !last.large).map_or(&[][..], |last| &last.drawing.legend);
-        let size = if large { Size::Large } else { Size::Small };
-        let drawing = draw(&format!("{}, {folder}", self.title), &figure.content, size, known_legend);
-        let source = figure.source.map(|name| address(&[&step.name, &folder, &name]));
-        let whose = if shown.subject.is_none() && step.included.is_empty() { String::new() } else { folder };
+        let title = if whose.is_empty() { self.title.clone() } else { format!("{}, {whose}", self.title) };
+        let drawing = draw(&title, &figure.content, if large { Size::Large } else { Size::Small }, known_legend);
+        let source = figure.source.and_then(|name| result_named(step, shown, &name)).map(|file| address(step, &file));
         self.panels.push(Panel { whose, caption: figure.caption, large, drawing, source });
     }
 
@@ -88,4 +89,12 @@ pub fn of_step(step: &StepOutline, read: ReadFigures) -> Result<Vec<Gallery>> {
     }
     galleries.iter_mut().for_each(Gallery::share_caption);
     Ok(galleries)
+}
+
+/// The run's result, else the subject's, else the group's; none if the step keeps no files.
+fn result_named(step: &StepOutline, shown: &Figures, name: &str) -> Option<String> {
+    let folder = shown.labels.subject.as_ref().map_or("group".into(), |subject| format!("sub-{subject}"));
+    let of_run = shown.labels.run_id().map(|run| format!("{folder}/run-{run}_{name}"));
+    let mut candidates = of_run.into_iter().chain([format!("{folder}/{name}"), format!("group/{name}")]);
+    candidates.find(|file| step.files.binary_search(file).is_ok())
 }

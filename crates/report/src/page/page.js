@@ -18,16 +18,35 @@ function save(svg) {
   link.click();
 }
 
-function enlarge(svg) {
+function show(title, content) {
   const heading = document.createElement("h3");
-  heading.textContent = svg.getAttribute("aria-label");
-  dialog.replaceChildren(heading, whole(svg));
+  heading.textContent = title;
+  dialog.replaceChildren(heading, content);
   dialog.showModal();
 }
 
-document.addEventListener("click", ({ target }) => {
+function trace(link) {
+  const lineage = document.querySelector(link.hash).cloneNode(true);
+  const data = link.parentElement.querySelector(".data");
+  lineage.removeAttribute("id");
+  if (data) {
+    const path = decodeURIComponent(data.getAttribute("href"));
+    lineage.querySelector(".file").textContent = /^[\w./-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
+  }
+  show(`Lineage of ${link.closest("article").querySelector("h3").textContent}`, lineage);
+}
+
+document.addEventListener("click", (event) => {
+  const { target } = event;
   const svg = target.closest("figure")?.querySelector(":scope > svg");
-  if (dialog.open) dialog.close();
-  else if (target.matches(".save")) save(svg);
-  else if (svg?.contains(target)) enlarge(svg);
+  if (dialog.open) {
+    if (target.closest("a") || !target.closest("dialog > div")) dialog.close();
+  } else if (target.matches(".trace")) {
+    event.preventDefault();
+    trace(target);
+  } else if (target.matches(".save")) {
+    save(svg);
+  } else if (svg?.contains(target)) {
+    show(svg.getAttribute("aria-label"), whole(svg));
+  }
 });

@@ -9,13 +9,6 @@ use cohortex_task::outline::Note;
 const MESSAGES: usize = 100;
 const NAMED_AT_ONCE: usize = 6;
 
-/// Such as `40,000 subjects`.
-pub fn count(number: usize, noun: &str) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", groups.join(","), if number == 1 { "" } else { "s" })
-}
-
 /// Such as `01 to 12, 14, ctl3`.
 pub fn ranges(subjects: &[Label]) -> String {
     let follows = |a: &Label, b: &Label| {
@@ -73,6 +66,5 @@ mod tests {
         let subjects =
             ["08", "09", "10", "11", "13", "14", "015", "ctl1", "ctl2", "ctl3", "ctl4", "x"].map(Label::from);
         assert_eq!(ranges(&subjects), "08 to 11, 13, 14, 015, ctl1 to ctl4, x");
-        assert_eq!((count(40_000, "subject"), count(1, "step")), ("40,000 subjects".into(), "1 step".into()));
     }
 }
