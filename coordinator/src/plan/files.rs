@@ -52,6 +52,9 @@ impl StepHost {
             return Err(invalid("", format!("`{input}` matches no file: {why}")));
         }
 
+        for ((_, bound), _) in &search.found {
+            bound.labels().subject.map(|subject| search.begun.remove(&subject));
+        }
         let mut matches = Matches { input: input.clone(), subjects: BTreeMap::new(), shared: Vec::new() };
         for ((path, bound), entry) in self.without_lookalikes(input, search.found) {
             let source = Source { variable: variable.clone(), ..self.source(bound.labels(), path, entry) };
@@ -70,10 +73,7 @@ impl StepHost {
         }
         self.board.seen.borrow_mut().extend(search.begun.iter().chain(matches.subjects.keys()).cloned());
         let membership = self.membership();
-        let lacking = search
-            .begun
-            .iter()
-            .filter(|subject| !matches.subjects.contains_key(subject) && membership.has_subject(subject));
+        let lacking = search.begun.iter().filter(|subject| membership.has_subject(subject));
         if let Some(subjects) = some_of(lacking.map(|subject| format!("sub-{subject}"))) {
             self.warn(&Scope::default(), format!("`{input}` matches nothing in the folder of {subjects}"));
         }

@@ -118,7 +118,9 @@ impl Scheduler {
 
     /// A worker kept for a run that holds nothing, lest other runs' small tasks starve its large ones.
     fn reservation(&self, now: f64) -> Option<(WorkerId, RunId)> {
-        self.runs.iter().filter(|(_, run)| run.held_cores == 0).find_map(|(&id, run)| {
+        let mut starving: Vec<_> = self.runs.iter().filter(|(_, run)| run.held_cores == 0).collect();
+        starving.sort_by_key(|(_, run)| run.last_served);
+        starving.into_iter().find_map(|(&id, run)| {
             let suits = |worker: &Worker| run.ready.keys().any(|class| worker.suits(class, run.pace(class), now));
             self.workers.iter().find(|(_, worker)| suits(worker)).map(|(&worker, _)| (worker, id))
         })

@@ -6,6 +6,8 @@ mod grant;
 mod outcome;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
@@ -62,6 +64,8 @@ struct Ready {
 struct Run {
     ready: BTreeMap<Class, VecDeque<Ready>>,
     held_cores: u64,
+    /// The attempt that it was last granted.
+    last_served: i64,
     /// A moving average of the seconds that its tasks take.
     paces: BTreeMap<Arc<Kind>, f64>,
 }
@@ -122,7 +126,7 @@ impl Scheduler {
             workers: BTreeMap::new(),
             leases: HashMap::new(),
             resting: Vec::new(),
-            store_full_until: 0.0,
+            store_full_until: f64::NEG_INFINITY,
             next_attempt: 1,
             next_turn: 1,
             effects: Effects::default(),
@@ -270,7 +274,8 @@ impl Scheduler {
         worker.gpus += needs.gpus;
         worker.load += held.load;
         worker.exclusive |= held.alone;
-        self.runs.entry(run).or_default().held_cores += u64::from(needs.cores);
+        let run = self.runs.entry(run).or_default();
+        (run.held_cores, run.last_served) = (run.held_cores + u64::from(needs.cores), attempt);
         self.tasks.get_mut(&key).expect("a leased task is live").attempt = Some(attempt);
         self.leases.insert(attempt, held);
     }
