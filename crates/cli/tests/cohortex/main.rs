@@ -2,3 +2,9 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod cohort;
+mod inputs;
+mod processes;
+mod reruns;
+mod results_folder;

@@ -67,7 +67,32 @@ impl Lab {
             }
         }
         command.env("TMPDIR", self.path("scratch"));
+        if std::env::var_os("COHORTEX_TEST_SERVERS").is_some() {
+            self.use_servers(arguments, &mut command);
+        }
         command
+    }
+
+    /// Gives each state folder a PostgreSQL database and an S3 store, on the servers of `deploy/test-cluster`.
+    fn use_servers(&self, arguments: &str, command: &mut Command) {
+        let variable =
+            |name: &str| std::env::var(name).unwrap_or_else(|_| panic!("the test servers' {name} is not set"));
+        assert!(variable("AWS_ENDPOINT_URL").starts_with("http://127.0.0.1:"));
+        let names = ["AWS_ENDPOINT_URL", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+        command.envs(names.map(|name| (name, variable(name))));
+        if !arguments.starts_with("run ") && !arguments.starts_with("coordinator") {
+            return;
+        }
+        let state = arguments.split_whitespace().skip_while(|word| *word != "--state").nth(1).unwrap_or(".cohortex");
+        let name = format!("lab_{:.16}", cohortex_task::Digest::of(self.path(state).as_os_str().as_encoded_bytes()));
+        if !self.path(state).exists() {
+            // It exists already if an earlier command was refused.
+            Ran::of(Command::new("psql").args(["--command", &format!("CREATE DATABASE {name}")]));
+        }
+        command.arg("--database").arg(format!("postgres://lab@127.0.0.1:{}/{name}", variable("PGPORT")));
+        if !arguments.contains("--store") {
+            command.args(["--store", "s3://lab/store"]);
+        }
     }
 
     pub fn cohortex(&self, arguments: &str) -> Ran {
