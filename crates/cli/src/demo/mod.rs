@@ -1,5 +1,6 @@
 //! Simulated cohorts with planted effects, each with its study file.
 
+mod laird2015;
 mod tour;
 
 use std::path::Path;
@@ -17,7 +18,7 @@ pub struct Demo {
 }
 
 /// The first is the default.
-pub const DEMOS: &[Demo] = &[tour::DEMO];
+pub const DEMOS: &[Demo] = &[tour::DEMO, laird2015::DEMO];
 
 pub struct Cohort<'a> {
     pub folder: &'a Path,

@@ -19,5 +19,6 @@ fn simulate(cohort: &Cohort) -> Result<String> {
         let choices = cohortex_behaviour::simulate::time_order(SEED, subject).to_tsv();
         cohort.write(&format!("sub-{subject}/beh/sub-{subject}_task-higher_beh.tsv"), choices)
     })?;
+    cohort.write("foci.txt", cohortex_meta::simulate::literature(SEED, 60).sleuth)?;
     Ok(include_str!("tour.toml").into())
 }
