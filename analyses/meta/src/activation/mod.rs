@@ -140,19 +140,18 @@ impl<'a, T: Real> Maps<'a, T> {
     fn find_near(&mut self, cell: [usize; 3]) -> usize {
         let words = self.foci.len().div_ceil(64);
         let plane = |axis: usize| &self.reach[axis][cell[axis] * words..][..words];
-        let mut count = 0;
-        for (word, ((x, y), z)) in plane(0).iter().zip(plane(1)).zip(plane(2)).enumerate() {
-            let mut bits = x & y & z;
-            let (found, slots) = (bits.count_ones() as usize, &mut self.near[count..count + 64]);
+        let (x, y, z, near, mut count) = (plane(0), plane(1), plane(2), &mut self.near[..], 0);
+        for word in 0..words {
+            let (mut bits, first) = (x[word] & y[word] & z[word], word as u32 * 64);
+            let (found, slots) = (bits.count_ones() as usize, &mut near[count..count + 64]);
             // Few words have more than four, and writing too many is cheaper than a mispredicted branch.
-            for four in slots.as_chunks_mut::<4>().0 {
-                for slot in four {
-                    *slot = word as u32 * 64 + bits.trailing_zeros();
-                    bits &= bits.wrapping_sub(1);
-                }
-                if bits == 0 {
-                    break;
-                }
+            for slot in &mut slots[..4] {
+                *slot = first + bits.trailing_zeros();
+                bits &= bits.wrapping_sub(1);
+            }
+            for slot in slots.iter_mut().take(found).skip(4) {
+                *slot = first + bits.trailing_zeros();
+                bits &= bits.wrapping_sub(1);
             }
             count += found;
         }
@@ -211,15 +210,18 @@ impl Maps<'_, f64> {
     /// At each voxel of the mask.
     pub fn ale(&mut self) -> Vec<f32> {
         let mask = self.mask;
-        let number = |[x, y, z]: [usize; 3]| x + mask.cell_shape[0] * (y + mask.cell_shape[1] * z);
         let cells = vectorised!({
             let mut cells = vec![[0.0; LANES]; mask.cell_lanes.len()];
             for (cell, _) in mask.cells() {
-                cells[number(cell)] = self.ale_in(cell).0.map(|ale| ale as f32);
+                cells[mask.cell_number(cell)] = self.ale_in(cell).0.map(|ale| ale as f32);
             }
             cells
         });
-        mask.places.iter().map(|&place| cell_and_lane(place)).map(|(cell, lane)| cells[number(cell)][lane]).collect()
+        mask.places
+            .iter()
+            .map(|&place| cell_and_lane(place))
+            .map(|(cell, lane)| cells[mask.cell_number(cell)][lane])
+            .collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The Monte Carlo null: every focus moves to a voxel of the mask drawn at random.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice};
@@ -55,9 +56,15 @@ pub fn maxima(
     let kernels =
         experiments.iter().zip(maps.kernel_of()).flat_map(|(own, &kernel)| own.foci.iter().map(move |_| kernel));
     let kernels: Vec<u32> = kernels.collect();
-    let lattice = Lattice::grid(mask.cell_shape.map(|cells| 2 * cells), connectivity);
-    let (mut bound, mut clusters) = (Bound::new(mask, maps.kernels(), forming.into()), Clusters::new(&lattice));
-    let mut search = Search { mask, maps, forming, cells: Vec::new(), passing: Vec::new() };
+    let lattices = [1, 2].map(|factor| Lattice::grid(mask.cell_shape.map(|cells| factor * cells), connectivity));
+    let [blobs, clusters] = lattices.each_ref().map(Clusters::new);
+    let mut bound = Bound::new(mask, maps.kernels(), forming.into());
+    let mut search = Search {
+        exact: Exact { mask, maps, forming, highest: 0.0, passing: Vec::new() },
+        blobs,
+        clusters,
+        cells: Vec::new(),
+    };
     let (mut chosen, mut places) = (vec![0; kernels.len()], Vec::new());
     let draw = |index| {
         let mut stream = random.stream(index);
@@ -66,65 +73,118 @@ pub fn maxima(
         places.clear();
         places.extend(chosen.iter().map(|&voxel| mask.places[voxel]));
         bound.paint(&places, &kernels);
-        let highest = search.run(&places, &bound);
-        search.passing.sort_unstable();
-        (highest, clusters.label(search.passing.iter().copied()).largest_size())
+        search.run(&places, &bound)
     };
     draws.map(draw).collect()
 }
 
-/// Computes exact values in the cells that the bound cannot rule out.
+/// Finds a draw's maxima with exact values in as few cells as the bound allows.
 struct Search<'a> {
-    mask: &'a Mask,
-    maps: Maps<'a, f32>,
-    forming: f32,
+    exact: Exact<'a>,
+    /// Of the cells that may hold a part of a cluster. No cluster spans two.
+    blobs: Clusters<'a>,
+    clusters: Clusters<'a>,
+    /// With their bounds, or 0 once visited.
     cells: Vec<([usize; 3], u16)>,
-    /// The voxels that reach `forming`, numbered within the mask's box.
-    passing: Vec<u32>,
 }
 
 impl Search<'_> {
-    /// Fills `passing`, and gives the highest ALE.
-    fn run(&mut self, places: &[[u16; 3]], bound: &Bound) -> f32 {
+    fn run(&mut self, places: &[[u16; 3]], bound: &Bound) -> Maxima {
         vectorised!({
-            self.maps.place(places.iter().map(|place| place.map(i32::from)));
-            self.passing.clear();
-            let (mut highest, mut level, mut done) = (0.0, bound.level_of(self.forming), u32::MAX);
-            loop {
-                bound.cells_reaching(level, &mut self.cells);
-                for index in 0..self.cells.len() {
-                    if u32::from(self.cells[index].1) < done {
-                        highest = self.visit(self.cells[index].0).max(highest);
-                    }
-                }
-                if bound.level_of(highest) >= level {
-                    return highest;
-                }
-                // Nothing reaches the level, so the highest voxel lies further down.
-                (done, level) = (level.into(), bound.level_of(highest).max(level - level.div_ceil(5)));
-            }
+            self.exact.maps.place(places.iter().map(|place| place.map(i32::from)));
+            self.exact.highest = 0.0;
+            let level = bound.level_of(self.exact.forming);
+            let largest = self.largest_cluster(bound, level);
+            (self.highest_ale(bound, level), largest)
         })
     }
 
+    fn list_cells(&mut self, bound: &Bound, level: u16) {
+        bound.cells_reaching(level, &mut self.cells);
+        self.cells.retain(|(cell, _)| self.exact.mask.lanes_of(*cell) != 0);
+    }
+
+    /// Takes the largest blobs first, and leaves each once it cannot hold a larger cluster than was found.
     #[inline(always)]
-    fn visit(&mut self, cell: [usize; 3]) -> f32 {
-        let ([x, y, z], [across, along, _]) = (cell, self.mask.cell_shape);
-        let lanes = self.mask.cell_lanes[x + across * (y + along * z)];
-        if lanes == 0 {
-            return 0.0;
+    fn largest_cluster(&mut self, bound: &Bound, level: u16) -> u32 {
+        self.list_cells(bound, level);
+        let (mask, Self { exact, blobs, clusters, cells }) = (self.exact.mask, self);
+        blobs.label(cells.iter().map(|(cell, _)| mask.cell_number(*cell) as u32));
+        let rank = |((_, blob), index): ((u32, usize), u32)| (Reverse(blobs.sizes()[blob]), blob as u32, index);
+        let mut order: Vec<_> = blobs.points().zip(0..).map(rank).collect();
+        order.sort_unstable();
+        let (mut largest, mut rooms) = (0, Vec::new());
+        for blob in order.chunk_by(|a, b| a.1 == b.1) {
+            if (LANES * blob.len()) as u32 <= largest {
+                break;
+            }
+            rooms.clear();
+            for &(.., index) in blob {
+                let cell = cells[index as usize].0;
+                rooms.push((bound.lanes_reaching(cell, level) & mask.lanes_of(cell)).count_ones());
+            }
+            let mut most: u32 = rooms.iter().sum();
+            exact.passing.clear();
+            for (&(.., index), &room) in blob.iter().zip(&rooms) {
+                if most > largest && room > 0 {
+                    let (cell, bound) = &mut cells[index as usize];
+                    (most, *bound) = (most - room + exact.visit(*cell), 0);
+                }
+            }
+            if most > largest {
+                exact.passing.sort_unstable();
+                largest = largest.max(clusters.label(exact.passing.iter().copied()).largest_size());
+            }
         }
-        let (ale, mut highest) = (self.maps.ale_in(cell).0, 0.0);
-        let mut count = self.passing.len();
+        largest
+    }
+
+    /// Goes on from the cells listed at `level`, and lowers that while a higher voxel could lie below it.
+    #[inline(always)]
+    fn highest_ale(&mut self, bound: &Bound, mut level: u16) -> f32 {
+        loop {
+            let mut reached = bound.level_of(self.exact.highest).max(1);
+            for &(cell, own) in &self.cells {
+                if own >= reached {
+                    self.exact.visit(cell);
+                    reached = bound.level_of(self.exact.highest).max(1);
+                }
+            }
+            if reached >= level {
+                return self.exact.highest;
+            }
+            level = reached.max(level - level.div_ceil(5));
+            self.list_cells(bound, level);
+        }
+    }
+}
+
+struct Exact<'a> {
+    mask: &'a Mask,
+    maps: Maps<'a, f32>,
+    forming: f32,
+    highest: f32,
+    /// The voxels visited that reach `forming`, numbered within the mask's box.
+    passing: Vec<u32>,
+}
+
+impl Exact<'_> {
+    /// Gives the number of the cell's voxels that pass.
+    #[inline(always)]
+    fn visit(&mut self, cell: [usize; 3]) -> u32 {
+        let ([x, y, z], [across, along, _], lanes) = (cell, self.mask.cell_shape, self.mask.lanes_of(cell));
+        let (ale, before) = (self.maps.ale_in(cell).0, self.passing.len());
+        let mut count = before;
         self.passing.extend([0; LANES]);
         for (lane, ale) in ale.into_iter().enumerate() {
             let ale = ale * f32::from(lanes >> lane & 1);
             let (i, j, k) = (2 * x + lane % 2, 2 * y + lane / 2 % 2, 2 * z + lane / 4);
             self.passing[count] = (i + 2 * across * (j + 2 * along * k)) as u32;
             count += usize::from(ale >= self.forming);
-            highest = if ale > highest { ale } else { highest };
+            self.highest = if ale > self.highest { ale } else { self.highest };
         }
         self.passing.truncate(count);
-        highest
+        (count - before) as u32
     }
 }
 

@@ -102,6 +102,16 @@ impl Mask {
         self.grid().position(voxel as usize).map(|mm| (mm * 1e4).round() / 1e4)
     }
 
+    #[inline(always)]
+    pub fn cell_number(&self, [x, y, z]: [usize; 3]) -> usize {
+        x + self.cell_shape[0] * (y + self.cell_shape[1] * z)
+    }
+
+    #[inline(always)]
+    pub fn lanes_of(&self, cell: [usize; 3]) -> u8 {
+        self.cell_lanes[self.cell_number(cell)]
+    }
+
     /// The cells with a voxel in the mask, and their lanes that are.
     pub fn cells(&self) -> impl Iterator<Item = ([usize; 3], u8)> {
         let [across, along, _] = self.cell_shape;

@@ -5,52 +5,18 @@
 //! always rounds up. Each kernel is raised just enough for linear interpolation between those centres to reach its
 //! true value at every voxel; the interpolated sum then bounds u.
 
+mod row;
+mod stamp;
+
 use cohortex_numerics::vectorised;
 
 use crate::activation::Kernel;
 use crate::mask::Mask;
+use row::{Instructions, Portable, Row, WIDTH};
+use stamp::{Raised, Stamp, to_u};
 
-/// The cells of a vector.
-const WIDTH: usize = 16;
-/// Strips start this many cells apart, so that a usual kernel fits one of them and every store is aligned.
+/// Strips of one row's width start this many cells apart, so that a usual kernel fits one and every store is aligned.
 const STRIDE: usize = WIDTH / 2;
-
-#[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-struct Row([u16; WIDTH]);
-
-impl Row {
-    /// Times `weight / 65536`, plus `carry`, which makes up for the remainder.
-    #[inline(always)]
-    fn scaled(mut self, weight: u16, carry: Row) -> Row {
-        for lane in 0..WIDTH {
-            self.0[lane] = (((u32::from(self.0[lane]) * u32::from(weight)) >> 16) as u16).wrapping_add(carry.0[lane]);
-        }
-        self
-    }
-
-    #[inline(always)]
-    fn add(&mut self, other: Row) {
-        let mut sum = *self;
-        for lane in 0..WIDTH {
-            sum.0[lane] = sum.0[lane].saturating_add(other.0[lane]);
-        }
-        *self = sum;
-    }
-}
-
-/// A profile at the centres of the cells that it reaches, if it starts at a cell's first voxel and at its second.
-type Halves<T = f64> = [Vec<T>; 2];
-
-/// A kernel in fixed point.
-struct Stamp {
-    radius: [usize; 3],
-    /// In the bound's units, with `WIDTH` zeros on each side.
-    across: Halves<u16>,
-    /// As shares of 65535.
-    along: Halves<u16>,
-    up: Halves<u16>,
-}
 
 /// The part of a focus's stamp that falls in one strip.
 #[derive(Clone, Copy, Default)]
@@ -83,44 +49,29 @@ pub struct Bound {
     pending: Vec<[u16; STRIDE]>,
     /// The sums at the cells' centres, with a cell more on each side.
     sums: Vec<u16>,
-    scratch: Vec<u16>,
+    /// For each of those cells, the most that interpolation gives any of its voxels.
+    bounds: Vec<u16>,
     /// The shape of both.
     padded: [usize; 3],
+    /// One plane, interpolated along x, and three along x and y.
+    planes: [Vec<u16>; 4],
+    /// A sum that overflowed is too small for its neighbours to interpolate from, so nothing can be ruled out.
+    has_overflowed: bool,
 }
 
 impl Bound {
     /// `level` is the ALE near which the bound should be most precise.
     pub fn new(mask: &Mask, kernels: &[Kernel], level: f64) -> Self {
-        let raised: Vec<_> = kernels.iter().map(|kernel| [0, 1, 2].map(|axis| raised(kernel, axis))).collect();
-        let heights = |profiles: &[Halves; 3]| profiles.each_ref().map(|both| largest(both.iter().flatten().copied()));
-        // u grows faster than the kernel, most of all at its peak. The last factor covers the rounding of f32.
-        let gain = |kernel: &Kernel| to_u(kernel.peak()) / kernel.peak() * 1.0001;
-        let peaks: Vec<f64> = (kernels.iter().zip(&raised))
-            .map(|(kernel, profiles)| gain(kernel) * heights(profiles).iter().product::<f64>())
-            .collect();
-        let unit = (1.6 * to_u(level) + 10.0 * largest(peaks.iter().copied())) / f64::from(u16::MAX);
-        let stamp = |((kernel, profiles), peak): ((&Kernel, &[Halves; 3]), f64)| {
-            let fixed = |axis: usize, top: f64| {
-                let scale = top / heights(profiles)[axis];
-                profiles[axis]
-                    .each_ref()
-                    .map(|profile| profile.iter().map(|x| (x * scale).ceil() as u16).collect::<Vec<_>>())
-            };
-            Stamp {
-                radius: [0, 1, 2].map(|axis| kernel.radius(axis) as usize),
-                across: fixed(0, peak / unit).map(|profile| [&[0; WIDTH], &profile[..], &[0; WIDTH]].concat()),
-                along: fixed(1, u16::MAX.into()),
-                up: fixed(2, u16::MAX.into()),
-            }
-        };
-        let stamps: Vec<_> = kernels.iter().zip(&raised).zip(peaks).map(stamp).collect();
-
+        let raised: Vec<_> = kernels.iter().map(Raised::new).collect();
+        let highest = raised.iter().map(|kernel| kernel.peak).fold(0.0, f64::max);
+        let unit = (1.6 * to_u(level) + 10.0 * highest) / f64::from(u16::MAX);
+        let stamps: Vec<_> = raised.iter().map(|kernel| kernel.stamp(unit)).collect();
         let reach = |axis: usize| stamps.iter().map(|stamp| stamp.radius[axis].div_ceil(2)).fold(1, usize::max);
         // Along x, `sums` starts where a strip does.
         let margin = [(reach(0) - 1).next_multiple_of(STRIDE) + 1, reach(1), reach(2)];
         let [across, along, up] = mask.cell_shape;
-        let padded = [(across + 2).next_multiple_of(STRIDE), along + 2, up + 2];
-        let shape = [(margin[0] - 1 + padded[0]) / STRIDE, along + 2 * margin[1], up + 2 * margin[2]];
+        let padded = [(across + 2).next_multiple_of(STRIDE), (along + 2).next_multiple_of(2), up + 2];
+        let shape = [(margin[0] - 1 + padded[0]) / STRIDE, along + 2 * margin[1] + 1, up + 2 * margin[2]];
         Self {
             stamps,
             unit,
@@ -132,9 +83,11 @@ impl Bound {
             ends: vec![0; shape[0] * shape[2] + 1],
             strip: vec![Row::default(); shape[1] * shape[2]],
             pending: vec![[0; STRIDE]; padded[1] * padded[2]],
-            sums: vec![0; padded.iter().product()],
-            scratch: vec![0; padded.iter().product()],
+            sums: vec![0; padded.iter().product::<usize>() + 2],
+            bounds: vec![0; padded.iter().product()],
             padded,
+            planes: std::array::from_fn(|_| vec![0; padded[0] * (padded[1] + 2)]),
+            has_overflowed: false,
         }
     }
 
@@ -146,18 +99,27 @@ impl Bound {
     /// Bounds the ALE of foci at these places of the mask, with these kernels.
     pub fn paint(&mut self, places: &[[u16; 3]], kernels: &[u32]) {
         self.sort_strokes(places, kernels);
-        vectorised!({
-            self.pending.fill([0; STRIDE]);
-            for strip in 0..self.shape[0] {
-                let (first, last) = (strip * self.shape[2], (strip + 1) * self.shape[2]);
-                let start = first.checked_sub(1).map_or(0, |before| self.ends[before]);
-                for stroke in &self.sorted[start as usize..self.ends[last - 1] as usize] {
-                    apply(stroke, &self.stamps[stroke.kernel as usize], &mut self.strip, self.shape[1]);
-                }
-                self.collect(strip);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = pulp::x86::V3::try_new() {
+            return vectorised!(self.paint_with(avx2));
+        }
+        self.paint_with(Portable);
+    }
+
+    #[inline(always)]
+    fn paint_with(&mut self, with: impl Instructions) {
+        self.pending.fill([0; STRIDE]);
+        let mut start = 0;
+        for strip in 0..self.shape[0] {
+            let end = self.ends[(strip + 1) * self.shape[2] - 1] as usize;
+            for &Stroke { row, kernel, skip, halves, .. } in &self.sorted[start..end] {
+                let target = &mut self.strip[row as usize..];
+                self.stamps[kernel as usize].add_to(with, halves, skip.into(), target, self.shape[1]);
             }
-            self.interpolate();
-        });
+            start = end;
+            self.collect(strip);
+        }
+        self.interpolate(with);
     }
 
     /// By strip, then by plane, so that the rows being painted stay in the first-level cache.
@@ -216,23 +178,59 @@ impl Bound {
         self.strip.fill(Row::default());
     }
 
-    /// Replaces each sum by the most that interpolation gives any voxel of its cell, in `scratch`.
+    /// Fills `bounds`, a plane at a time. Rows run into each other, which spoils only the cells of the border.
     #[inline(always)]
-    fn interpolate(&mut self) {
-        // A sum that overflowed is too small for its neighbours to interpolate from.
-        if self.sums.iter().fold(0, |most, &sum| most.max(sum)) == u16::MAX {
-            return self.scratch.fill(u16::MAX);
+    fn interpolate(&mut self, with: impl Instructions) {
+        let (width, area) = (self.padded[0], self.padded[0] * self.padded[1]);
+        let [across, below, middle, above] = &mut self.planes;
+        let mut highest = Row::default();
+        for plane in 0..self.padded[2] {
+            let sums = &self.sums[plane * area..];
+            for row in sums[..area].as_chunks().0 {
+                highest = with.max(highest, Row(*row));
+            }
+            towards_higher(with, [&sums[..area], &sums[1..], &sums[2..]], &mut across[width + 1..]);
+            towards_higher(with, [&across[..area], &across[width..], &across[2 * width..]], above);
+            if plane > 1 {
+                towards_higher(with, [&below[..area], middle, above], &mut self.bounds[(plane - 1) * area..]);
+            }
+            std::mem::swap(below, middle);
+            std::mem::swap(middle, above);
         }
-        towards_higher_neighbour(&self.sums, 1, &mut self.scratch);
-        towards_higher_neighbour(&self.scratch, self.padded[0], &mut self.sums);
-        towards_higher_neighbour(&self.sums, self.padded[0] * self.padded[1], &mut self.scratch);
+        self.has_overflowed = highest.0.contains(&u16::MAX);
+        if self.has_overflowed {
+            self.bounds.fill(u16::MAX);
+        }
+    }
+
+    /// A bit for each lane of a cell whose own bound is at least `level`.
+    #[inline(always)]
+    pub fn lanes_reaching(&self, [x, y, z]: [usize; 3], level: u16) -> u8 {
+        let both = |[before, own, after]: [u32; 3]| [3 * own + before, 3 * own + after];
+        let mut planes = [[0; 3]; 4];
+        for up in 0..3 {
+            let mut rows = [[0; 3]; 2];
+            for along in 0..3 {
+                let sums = &self.sums[x + self.padded[0] * (y + along + self.padded[1] * (z + up))..][..3];
+                [rows[0][along], rows[1][along]] = both([sums[0].into(), sums[1].into(), sums[2].into()]);
+            }
+            for (lane, row) in rows.into_iter().enumerate() {
+                [planes[lane][up], planes[lane + 2][up]] = both(row);
+            }
+        }
+        let mut lanes = if self.has_overflowed { u8::MAX } else { 0 };
+        for (lane, column) in planes.into_iter().enumerate() {
+            let [lower, upper] = both(column);
+            lanes |= (u8::from(lower >= 64 * u32::from(level)) | u8::from(upper >= 64 * u32::from(level)) << 4) << lane;
+        }
+        lanes
     }
 
     /// Lists the cells of the mask's box whose bound is at least `level`, ascending, with that bound.
     pub fn cells_reaching(&self, level: u16, found: &mut Vec<([usize; 3], u16)>) {
         const BLOCK: usize = 32;
         found.clear();
-        vectorised!(for (block, bounds) in self.scratch.as_chunks::<BLOCK>().0.iter().enumerate() {
+        vectorised!(for (block, bounds) in self.bounds.as_chunks::<BLOCK>().0.iter().enumerate() {
             if bounds.iter().fold(false, |any, &bound| any | (bound >= level)) {
                 let mut bits = bounds.iter().rev().fold(0u32, |bits, &bound| bits << 1 | u32::from(bound >= level));
                 while bits != 0 {
@@ -251,79 +249,13 @@ impl Bound {
     }
 }
 
+/// Three quarters of each of the middle values and a quarter of the higher beside it, rounded up.
 #[inline(always)]
-fn apply(stroke: &Stroke, stamp: &Stamp, strip: &mut [Row], rows: usize) {
-    let [x, y, z] = [0, 1, 2].map(|axis| usize::from(stroke.halves[axis] % 2));
-    let across = Row(*stamp.across[x][stroke.skip.into()..].first_chunk().expect("zeros follow the profile"));
-    let (along, up, strip) = (&stamp.along[y][..], &stamp.up[z][..], &mut strip[stroke.row as usize..]);
-    // At 2 mm a kernel has nine or ten rows, which then stay in registers.
-    match along.len() {
-        9 => apply_rows::<9>(across, along, up, strip, rows),
-        10 => apply_rows::<10>(across, along, up, strip, rows),
-        _ => {
-            let whole = along.len() / 4 * 4;
-            (0..whole).step_by(4).for_each(
-                #[inline(always)]
-                |row| apply_rows::<4>(across, &along[row..], up, &mut strip[row..], rows),
-            );
-            (whole..along.len()).for_each(
-                #[inline(always)]
-                |row| apply_rows::<1>(across, &along[row..], up, &mut strip[row..], rows),
-            );
-        }
+fn towards_higher(with: impl Instructions, [before, own, after]: [&[u16]; 3], out: &mut [u16]) {
+    let sides = before.as_chunks().0.iter().zip(after.as_chunks().0);
+    for ((out, &own), (&before, &after)) in out.as_chunks_mut().0.iter_mut().zip(own.as_chunks().0).zip(sides) {
+        *out = with.mean(Row(own), with.mean(Row(own), with.max(Row(before), Row(after)))).0;
     }
-}
-
-#[inline(always)]
-fn apply_rows<const N: usize>(across: Row, along: &[u16], up: &[u16], strip: &mut [Row], rows: usize) {
-    let (mut carry, mut plane) = (across, [across; N]);
-    for lane in &mut carry.0 {
-        *lane = 1.min(*lane);
-    }
-    for (row, &weight) in plane.iter_mut().zip(&along[..N]) {
-        *row = across.scaled(weight, carry);
-    }
-    for (level, &weight) in up.iter().enumerate() {
-        for (target, row) in strip[level * rows..][..N].iter_mut().zip(&plane) {
-            target.add(row.scaled(weight, carry));
-        }
-    }
-}
-
-/// Three quarters of each value and a quarter of the higher of those `step` away, rounded up.
-#[inline(always)]
-fn towards_higher_neighbour(values: &[u16], step: usize, out: &mut [u16]) {
-    let mean = |a: u16, b: u16| (u32::from(a) + u32::from(b)).div_ceil(2) as u16;
-    let neighbours = values.iter().zip(&values[2 * step..]);
-    for ((out, &own), (&before, &after)) in out[step..].iter_mut().zip(&values[step..]).zip(neighbours) {
-        *out = mean(own, mean(own, before.max(after)));
-    }
-}
-
-/// A profile at the centres of cells, raised until interpolation reaches it at every voxel.
-fn raised(kernel: &Kernel, axis: usize) -> Halves {
-    let (radius, sigma) = (kernel.radius(axis), kernel.sigma[axis]);
-    [0, 1].map(|half| {
-        let centre = |cell: i32| f64::from(2 * cell - half - radius) + 0.5;
-        let shape: Vec<_> =
-            (0..=radius).map(|cell| ((0.25 - centre(cell).powi(2)) / (2.0 * sigma * sigma)).exp()).collect();
-        let at = |cell: i32| shape.get(cell as usize).copied().unwrap_or(0.0);
-        let shortfall = |voxel: i32| {
-            let interpolated = 0.75 * at(voxel / 2) + 0.25 * at(voxel / 2 + voxel % 2 * 2 - 1);
-            kernel.at(axis, voxel - half - radius) / interpolated
-        };
-        let factor = largest((half..=half + 2 * radius).map(shortfall));
-        shape.iter().map(|value| value * factor).collect()
-    })
-}
-
-/// Finite, since f32 cannot tell an ALE so near to 1 from it.
-fn to_u(ale: f64) -> f64 {
-    -(-ale.min(0.9999)).ln_1p()
-}
-
-fn largest(values: impl Iterator<Item = f64>) -> f64 {
-    values.fold(0.0, f64::max)
 }
 
 #[cfg(test)]
@@ -357,8 +289,12 @@ mod tests {
             bound.cells_reaching(0, &mut cells);
             let bounds: std::collections::HashMap<_, _> = cells.into_iter().collect();
             for (&place, ale) in mask.places.iter().zip(maps.ale()) {
-                prop_assert!(bounds[&cell_and_lane(place).0] >= bound.level_of(ale));
+                let ((cell, lane), level) = (cell_and_lane(place), bound.level_of(ale));
+                prop_assert!(bounds[&cell] >= level && bound.lanes_reaching(cell, level) >> lane & 1 == 1);
             }
+            let chosen = bound.bounds.clone();
+            bound.paint_with(Portable);
+            prop_assert!(bound.bounds == chosen);
         }
     }
 }
