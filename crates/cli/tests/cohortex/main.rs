@@ -8,3 +8,4 @@ mod inputs;
 mod processes;
 mod reruns;
 mod results_folder;
+mod meta;
