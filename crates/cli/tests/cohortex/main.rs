@@ -5,7 +5,7 @@ mod support;
 
 mod cohort;
 mod inputs;
+mod meta;
 mod processes;
 mod reruns;
 mod results_folder;
-mod meta;
