@@ -101,6 +101,7 @@ impl Work for Coordinator {
 impl Coordinator {
     /// Opens the port, and writes the access files that lead to it.
     pub async fn serve(&self, listen: &Listen) -> Result<Server> {
+        allow_many_connections();
         let credentials = Credentials::of(self.state())?;
         let listener = bind(listen).await?;
         let local = listener.local_addr()?;
@@ -135,6 +136,18 @@ impl Coordinator {
         }
         self.0.lock.lock().unwrap().as_mut().map(|lock| lock.announce_serving()).transpose()?;
         Ok(Server { addresses, task })
+    }
+}
+
+/// The usual soft limit of 1,024 files would cap the workers.
+fn allow_many_connections() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` outlives both calls.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(1 << 16));
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl Database {
         let mut pause = Duration::from_millis(50);
         loop {
             let error = match &mut *slot {
-                Some(connection) => match work(connection, data).await {
+                Some(connection) => match in_time(is_sqlite(connection), work(connection, data)).await {
                     Ok(value) => {
                         *self.outage.lock().unwrap() = None;
                         return Ok(value);
@@ -141,6 +141,12 @@ impl Database {
             connection.close().await.ok();
         }
     }
+}
+
+/// A server that vanishes without closing the connection would otherwise be waited for forever.
+async fn in_time<T>(embedded: bool, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let limit = if embedded { Duration::MAX } else { Duration::from_secs(600) };
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into())))
 }
 
 fn is_sqlite(connection: &AnyConnection) -> bool {

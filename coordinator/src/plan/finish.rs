@@ -1,5 +1,7 @@
 //! What a pass has come to: its status and its results.
 
+use std::rc::Rc;
+
 use anyhow::{Result, ensure};
 use cohortex_proto::{self as proto, RunStatus, StepStatus};
 use cohortex_task::outline::Note;
@@ -93,10 +95,9 @@ impl Plan<'_> {
                     String::new(),
                     format!("two results are both named {}; rename a model or contrast", twins[0]),
                 );
-                self.board.steps[index]
-                    .borrow_mut()
-                    .published
-                    .retain(|result| paths.iter().filter(|path| **path == result.path).count() < 2);
+                let is_single =
+                    |path: &Rc<str>| paths.get(paths.partition_point(|other| other < path) + 1) != Some(path);
+                self.board.steps[index].borrow_mut().published.retain(|result| is_single(&result.path));
             }
         }
     }

@@ -24,9 +24,9 @@ use anyhow::Result;
 use bytes::Bytes;
 use cohortex_provenance::{Node, RawInput, Replay};
 use cohortex_store::{RawReader, Tree};
-use cohortex_study::{Study, StudyError};
+use cohortex_study::{Study, StudyError, StudyStep};
 use cohortex_task::host::Order;
-use cohortex_task::{Blob, Blocked, Catalogue, Label, Later, NodeId};
+use cohortex_task::{Blob, Blocked, Catalogue, Label, Later, NodeId, invalid};
 use futures::channel::oneshot;
 use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
@@ -94,6 +94,10 @@ impl<'a> Plan<'a> {
         shapes: &'a [Shape],
         replay: Option<Arc<Replay>>,
     ) -> Result<Self, StudyError> {
+        study
+            .steps
+            .iter()
+            .try_for_each(|step| check_fit(step, shapes).map_err(|error| step.error(&study.text, &error)))?;
         let board = Rc::new(Board {
             steps: (0..=study.steps.len()).map(|_| RefCell::default()).collect(),
             tree: Tree::new(raw),
@@ -156,6 +160,21 @@ impl<'a> Plan<'a> {
         self.pool.run_until_stalled();
         self.open.is_empty() && self.board.orders.borrow().is_empty()
     }
+}
+
+fn check_fit(step: &StudyStep, shapes: &[Shape]) -> Result<()> {
+    let needs = step.parameters.asks_for();
+    if shapes.is_empty() || shapes.iter().any(|shape| shape.fits(&needs)) {
+        return Ok(());
+    }
+    let key = match () {
+        () if shapes.iter().all(|shape| shape.cores < needs.cores) => "cpus",
+        () if shapes.iter().all(|shape| shape.memory < needs.memory) => "memory",
+        () if needs.gpus > 0 && shapes.iter().any(|shape| shape.gpus < needs.gpus) => "gpus",
+        () => "time",
+    };
+    let (asked, offers) = (Shape::from(needs), shapes.iter().map(Shape::to_string).collect::<Vec<_>>().join("; or "));
+    Err(invalid(key, format!("a task needs {asked}, but a worker has {offers}; ask for less, or use larger workers")))
 }
 
 impl Drop for Plan<'_> {

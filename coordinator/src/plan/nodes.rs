@@ -12,7 +12,7 @@ use cohortex_task::{Blob, Blocked, Digest, Home, Needs, NodeId, Role, encoding};
 
 use super::Plan;
 use super::series::Series;
-use crate::task::{Answer, Commit, Key, Shape, Spec, Staleness, Task, Verdict};
+use crate::task::{Answer, Commit, Key, Spec, Staleness, Task, Verdict};
 
 /// At most this many tasks are handed out at once, which bounds memory however large the study.
 const WINDOW: usize = 32_768;
@@ -98,8 +98,8 @@ impl Plan<'_> {
         let series = draws.map(|draws| Box::new(Series::new(draws)));
         self.open.insert(node, Open { deliver, spec: spec.clone(), tally, series });
 
-        if let Some(refusal) = self.refusal(&needs, draws.map_or(0, |draws| draws.count)) {
-            self.board.failure(step, String::new(), refusal);
+        if draws.is_some_and(|draws| draws.count >= MOST_DRAWS) {
+            self.board.failure(step, String::new(), format!("`permutations` must be below {MOST_DRAWS}"));
             self.count(node, |counts| counts.failed += 1);
             self.deliver(node, Err(Blocked::Failed));
         } else if draws.is_none() {
@@ -117,20 +117,6 @@ impl Plan<'_> {
         let unit = 1 << needs.memory.max(1 << 26).ilog2().saturating_sub(2);
         let most = self.shapes.iter().map(|shape| shape.memory).max().unwrap_or(u64::MAX);
         Needs { memory: needs.memory.min(1 << 50).next_multiple_of(unit).min(most), ..needs }
-    }
-
-    fn refusal(&self, needs: &Needs, draws: u64) -> Option<String> {
-        if draws >= MOST_DRAWS {
-            return Some(format!("`permutations` must be below {MOST_DRAWS}"));
-        }
-        (!self.shapes.is_empty() && !self.shapes.iter().any(|shape| shape.fits(needs))).then(|| {
-            let offers: Vec<_> = self.shapes.iter().map(Shape::to_string).collect();
-            format!(
-                "a task needs {}, but a worker has {}; ask for less, or give it more",
-                Shape::from(*needs),
-                offers.join("; or ")
-            )
-        })
     }
 
     pub fn answer(&mut self, Answer { node, key, verdict }: Answer) -> Result<()> {

@@ -125,6 +125,10 @@ impl Step for Command {
         jobs.job::<stack::Stack>().job::<stack::Join>().job::<stack::Preview>();
     }
 
+    fn asks_for(&self) -> Needs {
+        self.needs()
+    }
+
     fn check(&self) -> Result<()> {
         self.check_amounts()?;
         self.check_variants()?;

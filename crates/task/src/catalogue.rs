@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::encoding::{self, Encoded};
 use crate::outline::Outline;
-use crate::{Blob, Cx, Digest, Input, Io, Job, Label, Later, Role, Series};
+use crate::{Blob, Cx, Digest, Input, Io, Job, Label, Later, Needs, Role, Series};
 
 /// An analysis. The struct is its table in the study file, and the only source of its validation, schema and
 /// help: doc comments become the help, and the engine refuses keys that the schema lacks.
@@ -27,6 +27,11 @@ pub trait Step: Serialize + DeserializeOwned + JsonSchema + 'static {
         Ok(())
     }
 
+    /// What the user asks for each task, so that a step that fits no worker is refused before any task runs.
+    fn asks_for(&self) -> Needs {
+        Needs::default()
+    }
+
     /// A paragraph for a paper's methods section, from the parameters in use, with citations.
     fn methods(&self) -> String;
 
@@ -37,6 +42,7 @@ pub trait Step: Serialize + DeserializeOwned + JsonSchema + 'static {
 /// A step of a study, its type forgotten.
 pub trait Planned {
     fn check(&self) -> Result<()>;
+    fn asks_for(&self) -> Needs;
     fn methods(&self) -> String;
     /// With the defaults filled in.
     fn parameters(&self) -> serde_json::Value;
@@ -49,6 +55,10 @@ struct Parsed<S>(S);
 impl<S: Step> Planned for Parsed<S> {
     fn check(&self) -> Result<()> {
         self.0.check()
+    }
+
+    fn asks_for(&self) -> Needs {
+        self.0.asks_for()
     }
 
     fn methods(&self) -> String {

@@ -45,7 +45,7 @@ fn mistakes_give_the_line_and_the_nearest_name() {
         ("\"@observer\"", "\"@observer/evidense\"", 2, &["study.toml:24", "`evidence`"]),
         ("seed = 5", "exclude = ['2']", 2, &["study.toml:4", "`02`"]),
         ("seed = 5", "subjects = ['1']", 2, &["`01`"]),
-        ("block = 4", "block = 4\ncpus = 4096", 1, &["step null", "4096 cores"]),
+        ("block = 4", "block = 4\ncpus = 4096", 2, &["study.toml:31", "4096 cores"]),
         ("\"response\"", "\"respnse\"", 1, &["study.toml:18", "sub-01", "`response`"]),
     ] {
         lab.write("study.toml", study.replace(old, new)).run().exits(status, words);
