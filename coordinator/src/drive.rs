@@ -251,7 +251,7 @@ impl Driver {
         let executed = vec![0; study.steps.len()];
         let mut progress = Progress { run, began, shown: began.into(), executed, spoilt: BTreeMap::new() };
         self.show(&plan, &progress);
-        accepted.take().map(|accepted| accepted.send(Ok(self.active.status.borrow().clone())));
+        accepted.take().map(|accepted| accepted.send(Ok(self.active.status.borrow().clone())).ok());
         loop {
             if let Some(ended) = self.pass(&mut plan, &shelf, &progress).transpose() {
                 let grid = shelf.put(encoding::encode(&plan.grid()).bytes).ok();

@@ -1,5 +1,6 @@
 //! Drives plans, leases tasks, records attempts and serves the API. It knows no neuroscience.
 
+mod dashboard;
 pub mod db;
 mod dispatch;
 mod drive;
@@ -21,7 +22,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cohortex_proto::{RunStatus, Submission, Welcome};
+use cohortex_proto::{Allocation, RunStatus, Submission, Welcome};
 use cohortex_store::{RawReader, Store};
 use cohortex_task::Catalogue;
 use tokio::runtime::Handle;
@@ -83,6 +84,7 @@ struct Inner {
     active: Mutex<BTreeMap<RunId, Arc<Active>>>,
     /// Why the workers that runs wait for have not come.
     delays: Mutex<Vec<String>>,
+    allocations: Mutex<Vec<Allocation>>,
     last_run: AtomicI64,
     last_session: AtomicU64,
 }
@@ -118,6 +120,7 @@ impl Coordinator {
             dispatcher: Mutex::default(),
             active: Mutex::default(),
             delays: Mutex::default(),
+            allocations: Mutex::default(),
             last_session: AtomicU64::new(0),
             options,
             catalogue,
@@ -166,6 +169,10 @@ impl Coordinator {
     /// Sets what `status` says about workers that have not come, such as Slurm's pending reasons.
     pub fn set_delays(&self, delays: Vec<String>) {
         *self.0.delays.lock().unwrap() = delays;
+    }
+
+    pub fn set_allocations(&self, allocations: Vec<Allocation>) {
+        *self.0.allocations.lock().unwrap() = allocations;
     }
 
     pub fn active_runs(&self) -> Vec<RunId> {

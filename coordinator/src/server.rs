@@ -115,6 +115,8 @@ impl Coordinator {
         let control = ControlServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE);
         let routes = Routes::new(InterceptedService::new(work, admitting(credentials.worker_token.clone(), "worker")))
             .add_service(InterceptedService::new(control, admitting(credentials.client_token.clone(), "client")));
+        let dashboard = crate::dashboard::router(self.clone(), credentials.client_token.clone());
+        let routes = Routes::from(routes.into_axum_router().merge(dashboard));
         let tls = ServerTlsConfig::new().identity(Identity::from_pem(&credentials.certificate, &credentials.key));
         let serving = tonic::transport::Server::builder()
             .tls_config(tls.timeout(Duration::from_secs(20)))?

@@ -87,7 +87,8 @@ impl Control for Coordinator {
                 if status.is_running() { self.current(Some(status.run), Duration::ZERO).await? } else { status };
             runs.push(RunStatus { failures: Vec::new(), warnings: Vec::new(), ..status });
         }
-        Ok(Response::new(Cluster { runs, workers: self.0.view.borrow().workers.clone() }))
+        let allocations = self.0.allocations.lock().unwrap().clone();
+        Ok(Response::new(Cluster { runs, workers: self.0.view.borrow().workers.clone(), allocations }))
     }
 
     async fn logs(&self, request: Request<RunRef>) -> Answer<Attempts> {

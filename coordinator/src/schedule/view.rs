@@ -1,12 +1,13 @@
 //! The scheduler as others see it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cohortex_proto::WorkerStatus;
 use cohortex_task::Needs;
 
 use super::{Class, Run, Scheduler};
-use crate::task::{RunId, Shape};
+use crate::task::{RunId, Shape, Spec};
 
 /// Ready tasks that are alike.
 #[derive(Clone, Debug)]
@@ -26,6 +27,7 @@ pub struct View {
     pub workers: Vec<WorkerStatus>,
     /// Why each run's tasks are not running, other than that the workers are busy.
     pub waiting: BTreeMap<RunId, Vec<String>>,
+    pub leased: Vec<(RunId, Arc<Spec>)>,
     /// When the oldest attempt under way began.
     pub oldest_lease: Option<f64>,
 }
@@ -56,6 +58,7 @@ impl Scheduler {
             ready: ready.collect(),
             workers: workers.collect(),
             waiting: self.runs.iter().map(|(&id, run)| (id, self.reasons(id, run, now))).collect(),
+            leased: self.leases.values().map(|held| (held.row.run, held.row.spec.clone())).collect(),
             oldest_lease: firsts.map(|attempt| self.leases[attempt].row.started).reduce(f64::min),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use cohortex_proto::Allocation;
 use cohortex_task::{Digest, Needs};
 
 use super::answers::{Listed, Refusal};
@@ -118,6 +119,26 @@ impl<'a> Fleet<'a> {
     /// Those that are not known to have ended or been cancelled.
     pub fn live(&self) -> impl Iterator<Item = &Pilot> {
         self.pilots.iter().filter(|pilot| pilot.phase != Phase::Ending)
+    }
+
+    pub fn allocations(&self) -> Vec<Allocation> {
+        let shown = |pilot: &Pilot| {
+            let (state, reason) = match &pilot.phase {
+                Phase::Unconfirmed { .. } => ("submitted", ""),
+                Phase::Pending { reason } => ("pending", if reason == "None" { "" } else { reason.as_str() }),
+                Phase::Starting { .. } => ("starting", ""),
+                Phase::Working { .. } => ("running", ""),
+                Phase::Left { .. } | Phase::Ending => ("leaving", ""),
+            };
+            let pool = pilot.pool.map(|pool| self.file.pools[pool].name().to_owned()).unwrap_or_default();
+            Allocation {
+                slurm_job: pilot.id.clone().unwrap_or_default(),
+                pool,
+                state: state.into(),
+                reason: reason.into(),
+            }
+        };
+        self.live().map(shown).collect()
     }
 
     /// The next run starts with a clean record.

@@ -88,6 +88,7 @@ impl<'a> Keeper<'a> {
             self.next_log_check = now + LOG_CHECK;
             losses.extend(self.deaths_in_logs());
         }
+        self.coordinator.set_allocations(self.fleet.allocations());
         if self.coordinator.active_runs().is_empty() {
             if self.cancel_all().await.is_err() {
                 // The next poll that works brings back those that live.

@@ -117,12 +117,17 @@ impl Connection {
     /// The record of a run, or of the latest.
     pub async fn record(&self, run: Option<i64>) -> Result<Record> {
         let blob = self.control.record(Request::new(RunRef { run, ..RunRef::default() })).await?.into_inner().blob()?;
-        let mut bytes = Vec::new();
+        Record::decode(&self.read(&blob).await?)
+    }
+
+    /// A run's record or lineage.
+    pub async fn read(&self, blob: &Blob) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(blob.size as usize);
         for number in 0..blob.size.div_ceil(PIECE) {
-            let piece = self.piece(&blob, number).await?;
+            let piece = self.piece(blob, number).await?;
             bytes.extend_from_slice(&piece.context("the run's record is no longer in the store; run the study again")?);
         }
-        Record::decode(&bytes)
+        Ok(bytes)
     }
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod demo;
 mod exit;
+mod lineage;
 mod output;
 mod progress;
 mod signals;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::exit::{self, Exit};
 
 const NOTES_SHOWN: usize = 20;
+const LINES_SHOWN: usize = 10;
 
 /// Users' text and programs' output must not command the terminal.
 pub fn printable(text: &str) -> String {
@@ -34,6 +35,23 @@ pub fn table<const N: usize>(
         writeln!(out, "{}", cells.join("  ").trim_end())?;
     }
     Ok(())
+}
+
+/// A heading and its lines, if there are any; the first few unless `all`.
+pub fn section(
+    out: &mut impl Write,
+    heading: &str,
+    all: bool,
+    mut lines: impl ExactSizeIterator<Item = String>,
+) -> io::Result<()> {
+    if lines.len() > 0 {
+        writeln!(out, "\n{}", printable(heading))?;
+    }
+    lines
+        .by_ref()
+        .take(if all { usize::MAX } else { LINES_SHOWN })
+        .try_for_each(|line| writeln!(out, "  {}", printable(&line)))?;
+    if lines.len() > 0 { writeln!(out, "  and {} more, which `--all` lists", lines.len()) } else { Ok(()) }
 }
 
 /// Such as `12 tasks: 10 run, 2 cached`.

@@ -31,13 +31,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn options(self) -> Options {
+    pub fn options(&self) -> Options {
         let all = Options::default();
         Options {
             cores: self.cores.unwrap_or(all.cores),
             memory: self.memory.map_or(all.memory, |memory| memory.0),
             gpus: self.gpus.unwrap_or(all.gpus),
-            scratch: self.scratch.unwrap_or(all.scratch),
+            scratch: self.scratch.clone().unwrap_or(all.scratch),
             ..all
         }
     }

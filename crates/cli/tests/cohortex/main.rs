@@ -6,6 +6,8 @@ mod support;
 mod cohort;
 mod inputs;
 mod meta;
+mod onboarding;
 mod processes;
+mod provenance;
 mod reruns;
 mod results_folder;

@@ -27,7 +27,9 @@ pub fn ro_crate(export: &Export) -> String {
     let (inputs, results, work) = (export.inputs(), export.results(), lineage.work());
     let detail = match export.fold {
         Fold::Nothing => "Each task or series of blocks is an action.",
-        Fold::Operations => "Like tasks are one action, and many files one folder; `cohortex export --all` lists each.",
+        Fold::Operations => {
+            "Like tasks are one action, and many files one folder; `cohortex export --format crate --all` lists each."
+        }
     };
     let whole_run = [
         json!({ "@id": RO_CRATE, "@type": "CreativeWork", "about": link("./"), "conformsTo": [link("https://w3id.org/ro/crate/1.1"), link(PROFILES[2].0)] }),
@@ -40,7 +42,7 @@ pub fn ro_crate(export: &Export) -> String {
             "license": "Not stated; ask the study's authors.",
             "conformsTo": PROFILES.map(|profile| link(profile.0)),
             "mainEntity": link(STUDY),
-            "hasPart": links(&results).into_iter().chain([link(Lineage::FILE)]).collect::<Value>(),
+            "hasPart": links(results.iter().chain(&inputs)).into_iter().chain([link(Lineage::FILE)]).collect::<Value>(),
             "mentions": link("#run"),
         }),
         json!({ "@id": Lineage::FILE, "@type": "File", "name": "The whole lineage, which `cohortex why` reads" }),
