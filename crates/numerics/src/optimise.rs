@@ -30,9 +30,13 @@ pub type Function<'a> = &'a mut dyn FnMut(&mut [&mut Point]);
 /// The highest start climbs until it expects to gain less than this.
 const TOLERANCE: f64 = 1e-9;
 /// The others stop once they expect less than this, or less than this share of what they are behind.
-const RIVAL_TOLERANCE: f64 = 1e-3;
+const RIVAL_TOLERANCE: f64 = 5e-3;
 /// A start that comes this close to a higher one would only follow it.
-const MERGE_DISTANCE: f64 = 0.01;
+const MERGE_DISTANCE: f64 = 0.03;
+/// Along a kink, or towards where the function fails, a start expects much and gains little. So it also stops if
+/// this many evaluations for each variable have gained less than `STALL`, or that share of what it is behind.
+const PATIENCE: usize = 5;
+const STALL: [f64; 2] = [1e-4, 0.05];
 const EVALUATIONS_PER_VARIABLE: usize = 100;
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -54,6 +58,8 @@ struct Climber {
     tries: usize,
     /// What further climbing might gain.
     outlook: f64,
+    /// Its height before each evaluation.
+    heights: Vec<f64>,
 }
 
 impl Climber {
@@ -69,6 +75,7 @@ impl Climber {
             bracket: [0.0; 2],
             tries: 0,
             outlook: 0.0,
+            heights: Vec::new(),
         };
         climber.begin_line(0.0, 0.5);
         climber
@@ -94,6 +101,7 @@ impl Climber {
     /// Takes in the evaluated trial, and sets the next.
     fn advance(&mut self) {
         self.tries += 1;
+        self.heights.push(self.here.value);
         let (gain, promised) = (self.trial.value - self.here.value, self.step * self.slope);
         if !self.trial.is_finite() || gain < 1e-4 * promised {
             self.bracket[1] = self.step;
@@ -143,6 +151,11 @@ impl Climber {
         self.begin_line(gain, 1.0);
     }
 
+    fn has_stalled(&self, behind: f64) -> bool {
+        let earlier = self.heights.iter().nth_back(PATIENCE * self.direction.len());
+        earlier.is_some_and(|earlier| self.here.value - earlier < STALL[0].max(STALL[1] * behind))
+    }
+
     fn follows(&self, other: &Point) -> bool {
         let near = |(a, b): (&f64, &f64)| (a - b).abs() < MERGE_DISTANCE;
         other.value > self.here.value && other.at.iter().zip(&self.here.at).all(near)
@@ -159,6 +172,9 @@ pub fn maximise(function: Function, starts: Vec<Point>) -> Option<Point> {
         let leader = highest(&climbers)?;
         let goes_on = |(index, climber): (usize, &Climber)| {
             let behind = climbers[leader].here.value - climber.here.value;
+            if climber.has_stalled(behind) {
+                return false;
+            }
             if index == leader {
                 return climber.outlook > TOLERANCE;
             }

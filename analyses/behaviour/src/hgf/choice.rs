@@ -34,7 +34,7 @@ fn evaluate<const N: usize, const D: usize>(
 }
 
 /// `choices` are the fitted trials and what was chosen. `guess` holds logarithms of the sharpness to start from, and
-/// gets those found. `p` is used up.
+/// gets those found. A lane whose log density stays `negligible` need not settle. `p` is used up.
 #[inline(always)]
 pub fn profile<const N: usize, const D: usize>(
     response: Response,
@@ -42,6 +42,7 @@ pub fn profile<const N: usize, const D: usize>(
     choices: &[(usize, f64)],
     p: &mut [Dual<N, D>],
     guess: &mut [f64],
+    negligible: f64,
 ) -> Profile<N, D> {
     for (position, &(trial, choice)) in choices.iter().enumerate() {
         p[position] = response.drive(p[trial]) * (2.0 * choice - 1.0);
@@ -63,8 +64,10 @@ pub fn profile<const N: usize, const D: usize>(
         let (gradient, curvature) = (slope - (log - centre) * weight, bend + weight);
         let step = (gradient / curvature.max(all(weight))).max(all(-1.0)).min(all(1.0));
         round += 1;
-        if round == MOST_ROUNDS || !(gradient / curvature).0.iter().any(|step| step.abs() > tolerance) {
-            profile.add_free(prior, log, ln(curvature));
+        profile.add_free(prior, log, ln(curvature));
+        let hope = profile.log_joint + (gradient * gradient / curvature).abs() * 2.0 - negligible;
+        let unsettled = if_positive(hope, (gradient / curvature).abs(), all(0.0));
+        if round == MOST_ROUNDS || !unsettled.0.iter().any(|&step| step > tolerance) {
             profile.log_joint += gradient * step * 0.5;
             guess[..N].copy_from_slice(&log.0);
             return profile;

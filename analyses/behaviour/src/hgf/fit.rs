@@ -49,6 +49,7 @@ pub fn fit(model: &Model, session: &Session, starts: u32, evidence: Evidence, ra
     let mut posterior = Posterior::new(model, session);
     let (dimensions, responses) = (model.learning.dimensions(), session.responses.len());
     let point = search(&mut |points| posterior.joint(points), dimensions, starts, random)?;
+    posterior.negligible = point.value - 40.0;
     let Peak { at, fit } = describe(&mut posterior, model, responses, point);
     if dimensions == 0 || !fit.laplace.is_nan() && (evidence == Evidence::Laplace || dimensions > NODES.len()) {
         return Some(fit);

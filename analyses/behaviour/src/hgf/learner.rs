@@ -176,20 +176,26 @@ impl<const N: usize, const D: usize> Filter<N, D> {
         let epsilon3 = sigma3.value * h2.value * delta.value;
         Update { states: [mu2.value, new_sigma2.value, epsilon2.value, mu3.value, sigma3.value, epsilon3] }
     }
+}
 
-    /// Fills `expectations`, one for each outcome. It gives up, and says false, once the model has failed in all lanes.
-    #[inline(always)]
-    pub fn run(&mut self, outcomes: &[Outcome], expectations: &mut Vec<Dual<N, D>>) -> bool {
-        for stretch in outcomes.chunks(32) {
-            for outcome in stretch {
-                let p = self.expect(outcome);
-                expectations.push(p);
-                self.learn(p, outcome);
-            }
-            if self.health().0.iter().all(|health| health.is_nan()) {
-                return false;
-            }
+/// Fills `expectations`, one for each outcome, and gives the lanes' health. `None` once the model has failed in all.
+#[inline(always)]
+pub fn filter<const N: usize, const D: usize>(
+    learner: Learner,
+    values: &[Dual<N, D>; MOST_PARAMETERS],
+    outcomes: &[Outcome],
+    expectations: &mut Vec<Dual<N, D>>,
+) -> Option<Values<N>> {
+    let mut filter = Filter::new(learner, values);
+    for stretch in outcomes.chunks(32) {
+        for outcome in stretch {
+            let p = filter.expect(outcome);
+            expectations.push(p);
+            filter.learn(p, outcome);
         }
-        true
+        if filter.health().0.iter().all(|health| health.is_nan()) {
+            return None;
+        }
     }
+    Some(filter.health())
 }

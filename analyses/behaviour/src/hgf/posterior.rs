@@ -5,7 +5,7 @@ use cohortex_numerics::vectorised;
 
 use super::choice;
 use super::dual::{Dual, all};
-use super::learner::{Filter, Learner, MOST_PARAMETERS, Outcome};
+use super::learner::{Filter, Learner, MOST_PARAMETERS, Outcome, filter};
 use super::response::{Profile, Response, score_inputs};
 use super::speed::Speeds;
 use crate::fitting::{Space, add_prior};
@@ -65,17 +65,20 @@ pub struct Posterior<'a> {
     speeds: Speeds,
     /// Where each lane's last search for the sharpness of choices ended.
     guesses: [f64; PLAIN_LANES],
+    /// The log density below which a marginal may be rough.
+    pub negligible: f64,
 }
 
 impl<'a> Posterior<'a> {
     pub fn new(model: &'a Model, session: &'a Session) -> Self {
         let trials = session.responses.iter().map(|&(trial, speed)| (trial, session.outcomes[trial].input, speed));
-        Self { model, session, speeds: Speeds::new(trials), guesses: [1.0; PLAIN_LANES] }
+        Self { model, session, speeds: Speeds::new(trials), guesses: [1.0; PLAIN_LANES], negligible: f64::NEG_INFINITY }
     }
 
     /// At up to `N` places, with the slopes along `D` axes from `first_axis`. NaN in lanes where the model fails.
     pub fn profile<const N: usize, const D: usize>(&mut self, places: &[&[f64]], first_axis: usize) -> Profile<N, D> {
-        let Self { model, session, speeds, guesses } = self;
+        let negligible = if D == 0 { self.negligible } else { f64::NEG_INFINITY };
+        let Self { model, session, speeds, guesses, .. } = self;
         let mut values = [Dual::<N, D>::constant(all(0.0)); MOST_PARAMETERS];
         for lane in 0..N {
             for (dual, (value, free)) in values.iter_mut().zip(model.learning.locate(places[lane % places.len()])) {
@@ -88,16 +91,13 @@ impl<'a> Posterior<'a> {
         let (learner, response, priors) = (model.learner, model.response, &model.responding.0[..]);
         let mut expectations = Vec::with_capacity(session.outcomes.len());
         let (values, p, outcomes, responses) = (&values, &mut expectations, &session.outcomes, &session.responses);
-        let health = vectorised!({
-            let mut filter = Filter::new(learner, values);
-            filter.run(outcomes, p).then_some(filter.health())
-        });
+        let health = vectorised!(filter(learner, values, outcomes, p));
         let Some(health) = health else { return Profile::new(Dual::constant(all(f64::NAN))) };
         let p = &mut expectations[..];
         let mut profile = match response {
             Response::Ideal => vectorised!(score_inputs(responses, p)),
             _ if response.is_speed() => vectorised!(speeds.profile(response, priors, p)),
-            _ => vectorised!(choice::profile(response, &priors[0], responses, p, guesses)),
+            _ => vectorised!(choice::profile(response, &priors[0], responses, p, guesses, negligible)),
         };
         profile.log_joint += health;
         profile
