@@ -34,12 +34,20 @@ impl Trials {
             table.append(&part);
             Ok(())
         })?;
-        ensure!(!table.is_empty(), "{} has no rows", table.file());
-        let selected = rows_where(condition, &table)?;
-        if let (Some(condition), []) = (condition, &selected[..]) {
-            bail!("`{condition}` holds in no row of {}", table.file());
+        ensure!(!table.is_empty(), "{} has no rows; list the subject under `exclude`", table.file());
+        Ok(Self { selected: rows_where(condition, &table)?, table, run_starts })
+    }
+
+    /// As [`read`](Self::read), but there must be trials.
+    pub fn read_some(io: &Io, rows: &Rows, condition: Option<&Expr>) -> Result<Self> {
+        let trials = Self::read(io, rows, condition)?;
+        if let (Some(condition), 0) = (condition, trials.len()) {
+            let file = trials.table.file();
+            bail!(
+                "`{condition}` holds in none of the subject's rows in {file}; to leave subjects out, use `exclude` or `subjects`"
+            );
         }
-        Ok(Self { table, selected, run_starts })
+        Ok(trials)
     }
 
     pub fn len(&self) -> usize {
@@ -84,10 +92,7 @@ impl Trials {
         if typical > 0.0 && !times.iter().any(|time| (low..=high).contains(time)) {
             bail!("`{expr}` has a median of {typical} in {}, and never lies within `rt_range`", self.table.file());
         }
-        Ok(times
-            .into_iter()
-            .map(|time| if time > 0.0 && (low..=high).contains(&time) { time } else { f64::NAN })
-            .collect())
+        Ok(times.into_iter().map(|time| if (low..=high).contains(&time) { time } else { f64::NAN }).collect())
     }
 
     /// Adds a column with a value for each of `trials`, and missing elsewhere.

@@ -29,6 +29,12 @@ pub fn subject_ids(table: &Table, column: Option<&str>) -> Result<Vec<Label>> {
         if id.is_empty() || id.contains(|c: char| c == '/' || c == '\\' || c.is_control()) {
             bail!("{}: `{name}` must hold a subject's id, without slashes, but holds `{cell}`", table.place(row));
         }
+        if ["total", "sum", "mean", "average"].iter().any(|word| id.eq_ignore_ascii_case(word)) {
+            bail!(
+                "{}: `{cell}` in `{name}` looks like a spreadsheet's summary and not a subject; delete the row",
+                table.place(row)
+            );
+        }
         ids.push(id);
         previous = cell;
     }

@@ -61,6 +61,7 @@ pub struct Rows {
     /// For files that name their subjects themselves: the column, and whose rows count.
     subject_column: Option<String>,
     membership: Option<Membership>,
+    column_is_optional: bool,
 }
 
 impl Rows {
@@ -83,7 +84,7 @@ impl Rows {
         let input = Unkeyed(matches.input.to_string());
         let template = Self { input, subject_column: subject_column.map(str::to_owned), ..Self::default() };
         let of_group = Self { membership: Some((*cx.membership()).clone()), ..template.clone() };
-        let group = Part::all(&matches.shared).map(|parts| Self { parts: parts.clone(), ..of_group });
+        let group = Part::all(&matches.shared).map(move |parts| Self { parts: parts.clone(), ..of_group });
         if matches.subjects.is_empty() {
             return Ok(group);
         }
@@ -104,7 +105,12 @@ impl Rows {
             return Later::ready(Self { parts, ..self });
         }
         let bundles = Later::all(parts.chunks(BATCH).map(|parts| cx.task(Bundle { parts: parts.to_vec() })));
-        bundles.map(|bundles| Self { bundles: bundles.clone(), ..self })
+        bundles.map(move |bundles| Self { bundles: bundles.clone(), ..self })
+    }
+
+    /// The same, but a file that lacks the subject column is read as if none had been named.
+    pub fn with_optional_column(&self) -> Self {
+        Self { column_is_optional: true, ..self.clone() }
     }
 
     /// The labels of the files, in order.
@@ -172,7 +178,8 @@ impl Rows {
     }
 
     fn members_only(&self, mut table: Table, membership: &Membership) -> Result<Table> {
-        let ids = subject_ids(&table, self.subject_column.as_deref())?;
+        let column = self.subject_column.as_deref().filter(|name| table.has(name) || !self.column_is_optional);
+        let ids = subject_ids(&table, column)?;
         let by_run = !membership.excluded_runs.is_empty();
         let [sessions, runs] = ["session", "run"].map(|name| table.column(name).ok().filter(|_| by_run));
         let included = |&row: &usize| {

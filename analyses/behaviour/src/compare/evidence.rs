@@ -10,6 +10,8 @@ use indexmap::IndexSet;
 pub struct Evidence {
     pub subjects: Vec<Label>,
     pub models: Vec<String>,
+    /// The table's models that are not compared.
+    pub unused: Vec<String>,
     /// Subjects × models.
     pub logs: Matrix,
 }
@@ -28,6 +30,8 @@ impl Evidence {
         if let Some(name) = wanted.iter().find(|name| !found.contains(name.as_str())) {
             bail!("{file} has no model `{name}`{}", suggestion(name, found.iter().copied()));
         }
+        let is_unused = |name: &&&str| !wanted.is_empty() && !wanted.iter().any(|wanted| wanted == **name);
+        let unused = found.iter().filter(is_unused).map(|name| name.to_string()).collect();
         let used = if wanted.is_empty() { found } else { wanted.iter().map(String::as_str).collect() };
         ensure!(used.len() <= 10_000, "{file} has over 10,000 models; name those to compare under `models`");
 
@@ -52,7 +56,12 @@ impl Evidence {
             }
         }
         let logs = Matrix::new(rows.len(), used.len(), values);
-        Ok(Self { subjects: rows.into_keys().collect(), models: used.into_iter().map(str::to_owned).collect(), logs })
+        Ok(Self {
+            subjects: rows.into_keys().collect(),
+            models: used.into_iter().map(str::to_owned).collect(),
+            unused,
+            logs,
+        })
     }
 
     pub fn summed(&self) -> Vec<f64> {

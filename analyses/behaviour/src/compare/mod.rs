@@ -67,9 +67,6 @@ impl Step for Compare {
                 }
             }
         }
-        if !self.models.is_empty() && !self.families.is_empty() {
-            memberships(&self.families, &self.models).map_err(|error| invalid("families", error.to_string()))?;
-        }
         Ok(())
     }
 
@@ -108,7 +105,7 @@ fn memberships(families: &Families, models: &[String]) -> Result<Vec<usize>> {
     for (family, members) in families {
         if let Some(name) = members.iter().find(|name| !models.contains(name)) {
             let nearest = suggestion(name, models.iter().map(String::as_str));
-            bail!("the family `{family}` has `{name}`, which is not among the models compared{nearest}");
+            bail!("the family `{family}` has `{name}`, which has no evidence{nearest}");
         }
     }
     let family_of = |model: &String| {
@@ -144,7 +141,7 @@ impl Job for Comparison {
 
     fn run(&self, io: &Io) -> Result<Compared> {
         let evidence = Evidence::of(&self.rows.read(io)?, &self.models, self.rows.expected())?;
-        let Evidence { subjects, models, logs } = &evidence;
+        let Evidence { subjects, models, logs, .. } = &evidence;
         if let [only] = &models[..] {
             io.warn(format!("`{only}` is the only model, so there is nothing to compare it with"));
         }
@@ -174,17 +171,20 @@ impl Job for Comparison {
 
 impl Comparison {
     fn compare_families(&self, io: &Io, evidence: &Evidence) -> Result<Blob> {
-        let family_of = memberships(&self.families, &evidence.models)?;
+        let mut families = self.families.clone();
+        families.values_mut().for_each(|members| members.0.retain(|model| !evidence.unused.contains(model)));
+        families.retain(|_, members| !members.is_empty());
+        let family_of = memberships(&families, &evidence.models)?;
         // Each family has the same prior mass, so that size buys nothing.
-        let prior: Vec<f64> = family_of.iter().map(|&own| self.prior_count / self.families[own].len() as f64).collect();
+        let prior: Vec<f64> = family_of.iter().map(|&own| self.prior_count / families[own].len() as f64).collect();
         let selection = select(&evidence.logs, &prior);
         let by_family = |values: &[f64]| {
-            let mut sums = vec![0.0; self.families.len()];
+            let mut sums = vec![0.0; families.len()];
             family_of.iter().zip(values).for_each(|(&family, value)| sums[family] += value);
             sums
         };
         let posterior = by_family(&fixed_effects(&evidence.summed(), &prior));
-        let table = Table::default().with("family", self.families.keys()).with("posterior", posterior);
+        let table = Table::default().with("family", families.keys()).with("posterior", posterior);
         let table = with_random_effects(table, &by_family(&selection.alpha), selection.risk);
         show(io, &table, "family", "families.tsv")?;
         io.put(table.to_tsv())

@@ -74,6 +74,7 @@ pub struct Fitting<'a> {
 impl Fitting<'_> {
     pub fn check(&self) -> Result<()> {
         ensure!((1..=MOST_STARTS).contains(&self.starts), invalid("starts", format!("`starts` is 1 to {MOST_STARTS}")));
+        ensure!(!self.models.is_empty(), invalid("model", "`model` names no model; leave it out for the default"));
         for name in &self.models {
             let fits_a_file_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-+".contains(c));
             let advice = "a model's name starts its files' names, so it holds only letters, digits, `_`, `-` and `+`";

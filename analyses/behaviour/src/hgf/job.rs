@@ -61,7 +61,7 @@ impl FitLearner {
             let (row, previous) = (trials.selected[trial], trials.selected[used[position.saturating_sub(1)]]);
             let resets = !self.carry_over && runs.iter().any(|run| run.get(row) != run.get(previous));
             session.outcomes.push(Outcome { input: inputs[trial], probability: told[trial], resets });
-            if !responses[trial].is_nan() && (is_correct(trial) || self.response.is_none()) {
+            if responses[trial].is_finite() && (is_correct(trial) || self.response.is_none()) {
                 session.responses.push((position, responses[trial]));
             }
         }
@@ -87,7 +87,7 @@ impl Job for FitLearner {
 
     fn run(&self, io: &Io) -> Result<Fitted> {
         let Request { rows, starts, random, trial_table, shown } = &self.request;
-        let mut trials = Trials::read(io, rows, self.condition.as_ref())?;
+        let mut trials = Trials::read_some(io, rows, self.condition.as_ref())?;
         let (session, used) = self.session(&trials)?;
         let model = self.model.resolve("model")?;
         let fit = fit(&model, &session, *starts, self.evidence, *random).with_context(|| {

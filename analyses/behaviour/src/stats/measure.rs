@@ -117,9 +117,11 @@ impl Defaults<'_> {
 
     pub async fn resolve(&self, cx: &Cx, measure: &Measure) -> Result<Resolved> {
         let MeasureTable { table, subject_column, value, r#where, by, contrast } = &measure.parts;
-        let table = table.as_ref().or(self.table).expect("checked");
+        let input = table.as_ref().or(self.table).expect("checked");
+        let rows = Rows::find(cx, input, subject_column.as_deref().or(self.subject_column)).await?;
         Ok(Resolved {
-            rows: Rows::find(cx, table, subject_column.as_deref().or(self.subject_column)).await?,
+            // The step's `subject_column` may be meant for the step's table alone.
+            rows: if table.is_some() && subject_column.is_none() { rows.map(Rows::with_optional_column) } else { rows },
             value: value.clone(),
             condition: r#where.as_ref().or(self.condition).cloned(),
             contrast: by.clone().zip(contrast.clone()),

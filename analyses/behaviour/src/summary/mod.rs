@@ -115,6 +115,7 @@ impl Step for Summary {
 /// The rows of each combination of levels that occurs, in order. A row that lacks a level is in none.
 fn conditions(factors: &[Levels], rows: usize) -> BTreeMap<Vec<usize>, Vec<usize>> {
     let mut conditions: BTreeMap<Vec<usize>, Vec<usize>> = BTreeMap::new();
+    conditions.extend(factors.is_empty().then(Default::default));
     for row in 0..rows {
         if let Some(levels) = factors.iter().map(|factor| factor.codes[row]).collect() {
             conditions.entry(levels).or_default().push(row);
@@ -152,7 +153,9 @@ impl Job for Summarise {
         let trials = Trials::read(io, &self.rows, self.condition.as_ref())?;
         let factors = self.by.0.values().map(|expr| Ok(trials.cells(expr)?.levels())).collect::<Result<Vec<_>>>()?;
         let conditions = conditions(&factors, trials.len());
-        ensure!(!conditions.is_empty(), "no trial of {} has a value for all of `by`", trials.table.file());
+        if conditions.values().all(Vec::is_empty) {
+            io.warn("there is no trial that passes `where` and has a value for all of `by`");
+        }
         let times = match &self.rt {
             Some((rt, range)) => trials.reaction_times(rt, *range)?,
             None => vec![f64::NAN; trials.len()],

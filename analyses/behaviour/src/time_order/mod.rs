@@ -203,7 +203,7 @@ impl Job for FitObserver {
 
     fn run(&self, io: &Io) -> Result<Fitted> {
         let Request { rows, starts, random, trial_table, shown } = &self.request;
-        let mut trials = Trials::read(io, rows, self.condition.as_ref())?;
+        let mut trials = Trials::read_some(io, rows, self.condition.as_ref())?;
         let Comparisons { trials: used, given, perceived, chose_second } = self.comparisons(&trials)?;
         let file = trials.table.file();
         let answered: Vec<_> = perceived.iter().zip(&chose_second).filter_map(|(&pair, &c)| Some((pair, c?))).collect();

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod behaviour;
 mod cohort;
 mod inputs;
 mod meta;
@@ -11,3 +12,4 @@ mod processes;
 mod provenance;
 mod reruns;
 mod results_folder;
+mod tables;

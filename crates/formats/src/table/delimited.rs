@@ -29,11 +29,14 @@ fn separator(text: &str) -> u8 {
         }
         longest
     };
+    let mut present = vec![b',', b';', b'\t'];
+    present.retain(|&separator| head.contains(char::from(separator)));
+    if present == [b'\t'] {
+        return b'\t';
+    }
     // The last of equals wins.
-    [b',', b';', b'\t']
-        .into_iter()
-        .max_by_key(|&separator| if head.contains(separator as char) { stretch(separator) } else { 0 })
-        .expect("there are three")
+    let stretches = present.into_iter().map(|separator| (stretch(separator), separator));
+    stretches.filter(|(rows, _)| *rows > 0).max_by_key(|(rows, _)| *rows).map_or(b'\t', |(_, separator)| separator)
 }
 
 fn is_decimal(whole: &str, fraction: &str) -> bool {

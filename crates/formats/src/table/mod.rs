@@ -47,7 +47,7 @@ impl Table {
     /// As [`parse`](Self::parse), with the name of the sheet if the file is a workbook.
     pub fn parse_sheet(bytes: &[u8], file: &str, sheet: Option<&str>) -> Result<Self> {
         let (mut table, commas_separate) = Self::split(bytes, file, sheet)?;
-        spelling::normalise(&mut table.columns, !commas_separate);
+        spelling::normalise(&mut table, commas_separate)?;
         Ok(table)
     }
 

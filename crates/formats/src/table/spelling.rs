@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{Column, number};
+use anyhow::{Result, bail};
+
+use super::{Column, Table, number};
 
 fn is_missing(cell: &str) -> bool {
     matches!(cell, "" | "n/a" | "N/A" | "NA" | "NaN" | "nan" | "NAN" | "#N/A" | "<NA>")
@@ -44,23 +46,65 @@ fn could_be_thousands(cell: &str, mark: char) -> bool {
     })
 }
 
-/// Whether a column's commas are decimal. They are not beside decimal points, or where `1,234` stands beside `950`.
-fn has_decimal_commas(column: &Column) -> bool {
-    if !column.text.contains(',') {
-        return false;
-    }
-    let plain = || column.iter().filter(|cell| number(cell).is_some());
-    let all_thousands = column.iter().filter(|cell| cell.contains(',')).all(|cell| could_be_thousands(cell, ','));
-    let hundreds = || plain().any(|cell| number(cell).is_some_and(|value| (100.0..1000.0).contains(&value.abs())));
-    !(all_thousands && (hundreds() || plain().any(|cell| cell.contains('.'))))
+/// How a column uses a point or a comma in its numbers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mark {
+    Absent,
+    /// Only as in `1,234`.
+    Doubtful,
+    Decimal,
 }
 
-pub(super) fn normalise(columns: &mut [Column], commas_may_be_decimal: bool) {
-    for column in columns {
+impl Mark {
+    fn of(column: &Column, mark: char) -> Self {
+        let mut found = Self::Absent;
+        for cell in column.iter().filter(|cell| cell.contains(mark) && as_number(cell, true).is_some()) {
+            if !could_be_thousands(cell, mark) {
+                return Self::Decimal;
+            }
+            found = Self::Doubtful;
+        }
+        found
+    }
+}
+
+/// For each column, whether its commas are decimal. The rest of the table decides what `1,234` and `1.234` are.
+fn decimal_commas(table: &Table) -> Result<Vec<bool>> {
+    let marks = |mark: char| -> Vec<Mark> {
+        let of = |column: &Column| if column.text.contains(mark) { Mark::of(column, mark) } else { Mark::Absent };
+        table.columns.iter().map(of).collect()
+    };
+    let commas = marks(',');
+    if commas.iter().all(|&mark| mark == Mark::Absent) {
+        return Ok(vec![false; commas.len()]);
+    }
+    let points = marks('.');
+    let [comma, point] = [&commas, &points].map(|marks| marks.iter().copied().fold(Mark::Absent, Mark::max));
+    if let (Mark::Decimal, Mark::Doubtful, Some(index)) = (comma, point, points.iter().position(|&own| own == point)) {
+        let column = &table.columns[index];
+        let row = column.iter().position(|cell| could_be_thousands(cell, '.')).unwrap_or(0);
+        bail!(
+            "{}: `{}` in column `{}` could be thousands or a fraction, since the table has decimal commas; save it \
+             with one decimal mark and no thousands separator",
+            table.place(row),
+            column.get(row),
+            table.names[index]
+        );
+    }
+    let has_hundreds =
+        |column: &Column| column.iter().any(|cell| number(cell).is_some_and(|n| (1e2..1e3).contains(&n)));
+    let is_decimal = |(column, own): (&Column, Mark)| {
+        own == Mark::Decimal || point == Mark::Absent && (comma == Mark::Decimal || !has_hundreds(column))
+    };
+    Ok(table.columns.iter().zip(commas).map(is_decimal).collect())
+}
+
+pub(super) fn normalise(table: &mut Table, commas_separate: bool) -> Result<()> {
+    let commas = if commas_separate { vec![false; table.columns.len()] } else { decimal_commas(table)? };
+    for (column, decimal_commas) in table.columns.iter_mut().zip(commas) {
         if column.text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'e')) {
             continue;
         }
-        let decimal_commas = commas_may_be_decimal && has_decimal_commas(column);
         // In a column of words, such as a lexical decision's stimuli, `true` and `None` are words too.
         let mut lead = 0i64;
         for cell in column.iter().filter(|cell| !is_missing(cell)) {
@@ -75,6 +119,7 @@ pub(super) fn normalise(columns: &mut [Column], commas_may_be_decimal: bool) {
         }
         *column = normal;
     }
+    Ok(())
 }
 
 /// Whether a spreadsheet would run the cell. Such a cell is written after an apostrophe, and read without it.

@@ -26,6 +26,40 @@ fn exports_read_as_the_clean_file() {
 }
 
 #[test]
+fn a_workbook_reads_as_the_clean_file() {
+    let cell = |place: String, value: &str| match value {
+        "" => String::new(),
+        "TRUE" | "FALSE" => format!(r#"<c r="{place}" t="b"><v>{}</v></c>"#, u8::from(value == "TRUE")),
+        "0.5" => format!(r#"<c r="{place}"><v>0.5</v></c>"#),
+        _ => format!(r#"<c r="{place}" t="inlineStr"><is><t>{value}</t></is></c>"#),
+    };
+    let row = |(line, row): (u32, &str)| {
+        let cells: String = ('B'..).zip(row.split(';')).map(|(x, value)| cell(format!("{x}{line}"), value)).collect();
+        format!(r#"<row r="{line}">{cells}</row>"#)
+    };
+    let rows: String =
+        (2..).zip(["Title", "id;side;rt;ok", "01;izquierda é;0.5;TRUE", "02;right;;FALSE"]).map(row).collect();
+    let relation = |kind: &str, target: &str| {
+        let kind = format!("http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}");
+        format!(r#"<Relationships><Relationship Id="r1" Type="{kind}" Target="{target}"/></Relationships>"#)
+    };
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, content) in [
+        ("_rels/.rels", relation("officeDocument", "xl/workbook.xml")),
+        ("xl/workbook.xml", r#"<workbook><sheets><sheet name="Trials" r:id="r1"/></sheets></workbook>"#.into()),
+        ("xl/_rels/workbook.xml.rels", relation("worksheet", "worksheets/sheet1.xml")),
+        ("xl/worksheets/sheet1.xml", format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")),
+    ] {
+        archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, content.as_bytes()).unwrap();
+    }
+    let bytes = archive.finish().unwrap().into_inner();
+    assert_eq!(cleaned(&bytes), CLEAN);
+    assert_eq!(Table::parse_sheet(&bytes, "t", Some("Trials")).unwrap().place(1), "t, line 5");
+    assert!(Table::parse_sheet(&bytes, "t", Some("trial")).unwrap_err().to_string().contains("nearest is `Trials`"));
+}
+
+#[test]
 fn words_stay_words() {
     let words = "word\tn\ntrue\t1\nNone\t2\ncat\t3\ndog\t4\n";
     assert_eq!(cleaned(words), words);
@@ -39,6 +73,8 @@ fn faults_give_the_line() {
         ("a,b\n1,\"2\n3,4\n5,6\n", "line 2: a quotation mark is never closed"),
         ("a,b,c\n1,2,3\n1,2", "line 3: the file ends after 2 of 3 cells"),
         ("a\tb\n1\t950\n1\t1,234\n", "line 3: `1,234` in column `b` is not a number"),
+        ("a\tb\n0.5\t1,234\n", "line 2: `1,234` in column `b` is not a number"),
+        ("a;b\n0,5;1.234\n", "line 2: `1.234` in column `b` could be thousands"),
         ("b,b\n1,2\n", "two columns"),
         ("a,bb\n1,2\n", "no column `b`; the nearest is `bb`"),
         ("\n\n", "is empty"),
