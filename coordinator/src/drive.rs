@@ -208,7 +208,16 @@ impl Driver {
     pub fn drive(self, accepted: oneshot::Sender<Result<RunStatus>>) {
         let mut accepted = Some(accepted);
         let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.passes(&mut accepted)));
-        let ended = caught.unwrap_or_else(|_| Err(anyhow!("a fault in Cohortex stopped the plan; please report it")));
+        if let Err(error) =
+            caught.unwrap_or_else(|_| Err(anyhow!("a fault in Cohortex stopped the plan; please report it")))
+        {
+            let error = self.end(Err(error));
+            accepted.zip(error).map(|(accepted, error)| accepted.send(Err(error)));
+        }
+    }
+
+    /// Records how the run ended: with its record and what the user must still put right, or with an error.
+    fn end(&self, ended: Result<(Content, Option<anyhow::Error>)>) -> Option<anyhow::Error> {
         let mut status = self.active.status.borrow().clone();
         let (state, error, record) = match ended {
             Ok((record, None)) => (if status.failure_count == 0 { "done" } else { "failed" }, None, Some(record)),
@@ -231,16 +240,10 @@ impl Driver {
             self.coordinator.retire(status.run);
         }
         self.active.status.send_replace(status);
-        if let (Some(accepted), Some(error)) = (accepted, error) {
-            accepted.send(Err(error)).ok();
-        }
+        error
     }
 
-    /// Gives the run's record, and what the user must still put right.
-    fn passes(
-        &self,
-        accepted: &mut Option<oneshot::Sender<Result<RunStatus>>>,
-    ) -> Result<(Content, Option<anyhow::Error>)> {
+    fn passes(&self, accepted: &mut Option<oneshot::Sender<Result<RunStatus>>>) -> Result<()> {
         let coordinator = &self.coordinator;
         let study = parse(coordinator, &self.submission)?;
         let shelf = PatientStore { coordinator, active: &self.active, mending: AtomicBool::new(false) };
@@ -256,7 +259,9 @@ impl Driver {
             if let Some(ended) = self.pass(&mut plan, &shelf, &progress).transpose() {
                 let grid = shelf.put(encoding::encode(&plan.grid()).bytes).ok();
                 self.active.status.send_modify(|status| status.grid = grid.as_ref().map(Content::from));
-                return ended;
+                // Before the plan is taken apart, which for a large cohort takes a while.
+                self.end(ended);
+                return Ok(());
             }
             self.revoke(std::mem::take(&mut plan.damaged))?;
             for staleness in std::mem::take(&mut plan.stale) {

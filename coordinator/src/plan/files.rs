@@ -1,6 +1,6 @@
 //! Inputs that are users' files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ type Reached = (String, Bindings);
 struct Search {
     found: Vec<(Reached, Entry)>,
     /// Subjects that have a folder, whether or not the file is in it.
-    begun: BTreeSet<Label>,
+    begun: Vec<Label>,
     /// A folder, and the name that it lacks.
     miss: Option<(String, String)>,
 }
@@ -52,28 +52,27 @@ impl StepHost {
             return Err(invalid("", format!("`{input}` matches no file: {why}")));
         }
 
-        for ((_, bound), _) in &search.found {
-            bound.labels().subject.map(|subject| search.begun.remove(&subject));
-        }
-        let mut matches = Matches { input: input.clone(), subjects: BTreeMap::new(), shared: Vec::new() };
-        for ((path, bound), entry) in self.without_lookalikes(input, search.found) {
-            let source = Source { variable: variable.clone(), ..self.source(bound.labels(), path, entry) };
-            match source.labels.subject.clone() {
-                Some(subject) => matches
-                    .subjects
-                    .entry(subject)
-                    .or_insert(Ok(Vec::with_capacity(1)))
-                    .iter_mut()
-                    .for_each(|own| own.push(source.clone())),
-                None => matches.shared.push(source),
-            }
-        }
-        for sources in matches.subjects.values_mut().flatten().chain([&mut matches.shared]) {
-            sources.sort_by(|a, b| a.labels.cmp(&b.labels));
-        }
-        self.board.seen.borrow_mut().extend(search.begun.iter().chain(matches.subjects.keys()).cloned());
+        let mut lacking = search.begun;
+        let had: HashSet<Label> = search.found.iter().filter_map(|((_, bound), _)| bound.labels().subject).collect();
+        lacking.retain(|subject| !had.contains(subject));
+        lacking.sort();
+        lacking.dedup();
+
+        let found = self.without_lookalikes(input, search.found).into_iter();
+        let mut sources: Vec<_> = found
+            .map(|((path, bound), entry)| Source {
+                variable: variable.clone(),
+                ..self.source(bound.labels(), path, entry)
+            })
+            .collect();
+        sources.sort_by(|a, b| a.labels.cmp(&b.labels));
+        let of_subjects = sources.split_off(sources.partition_point(|source| source.labels.subject.is_none()));
+        let subjects = of_subjects.chunk_by(|a, b| a.labels.subject == b.labels.subject);
+        let subjects = subjects.filter_map(|own| Some((own[0].labels.subject.clone()?, Ok(own.to_vec())))).collect();
+        let matches = Matches { input: input.clone(), subjects, shared: sources };
+        self.board.seen.borrow_mut().extend(had.into_iter().chain(lacking.iter().cloned()));
         let membership = self.membership();
-        let lacking = search.begun.iter().filter(|subject| membership.has_subject(subject));
+        let lacking = lacking.iter().filter(|subject| membership.has_subject(subject));
         if let Some(subjects) = some_of(lacking.map(|subject| format!("sub-{subject}"))) {
             self.warn(&Scope::default(), format!("`{input}` matches nothing in the folder of {subjects}"));
         }
@@ -106,11 +105,10 @@ impl StepHost {
             }
             reached = next;
         }
-        for (path, bound) in reached {
-            if let Some(entry) = self.board.tree.entry(&self.location(&path))? {
-                search.found.push(((path, bound), entry));
-            }
-        }
+        let entries =
+            self.board.tree.entries(&reached.iter().map(|(path, _)| self.location(path)).collect::<Vec<_>>())?;
+        search.found =
+            reached.into_iter().zip(entries).filter_map(|(reached, entry)| Some((reached, entry?))).collect();
         Ok(search)
     }
 

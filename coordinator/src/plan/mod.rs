@@ -16,7 +16,7 @@ mod step;
 mod subjects;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ struct Board {
     tree: Tree,
     /// The study's steps, and then the report's.
     steps: Vec<RefCell<StepState>>,
-    orders: RefCell<VecDeque<(usize, Order)>>,
+    orders: RefCell<VecDeque<(usize, Box<Order>)>>,
     /// Raw files by location.
     digests: RefCell<HashMap<String, Later<Blob>>>,
     /// With the nodes that digested them.
@@ -59,7 +59,7 @@ struct Board {
     unread: RefCell<Vec<(usize, Rc<str>)>>,
     replay: Option<Arc<Replay>>,
     /// Every subject that a pattern matched, whether used or not.
-    seen: RefCell<BTreeSet<Label>>,
+    seen: RefCell<HashSet<Label>>,
     mistakes: RefCell<Vec<StudyError>>,
 }
 
@@ -191,7 +191,7 @@ impl Drop for Plan<'_> {
 
 impl Board {
     fn next_order(&self) -> Option<(usize, Order)> {
-        self.orders.borrow_mut().pop_front()
+        self.orders.borrow_mut().pop_front().map(|(step, order)| (step, *order))
     }
 
     fn step_name(&self, step: usize) -> &str {

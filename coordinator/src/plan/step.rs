@@ -164,7 +164,7 @@ impl Host for StepHost {
             self.withdraw(order.op, None, Blocked::Pending);
             return drop((order.deliver)(Err(Blocked::Pending), 0));
         }
-        self.board.orders.borrow_mut().push_back((self.index, order));
+        self.board.orders.borrow_mut().push_back((self.index, Box::new(order)));
     }
 
     fn withdraw(&self, op: &'static str, _: Option<u64>, why: Blocked) {

@@ -113,7 +113,7 @@ impl Board {
         seen.extend(self.steps.iter().flat_map(|step| step.borrow().enrolled.keys().cloned().collect::<Vec<_>>()));
         let plain = |label: &Label| Label::from(label.to_lowercase().as_str());
         for subject in excluded.into_iter().filter(|subject| !seen.contains(subject)) {
-            if let Some(meant) = seen.iter().find(|other| plain(other).same_number(&plain(subject))) {
+            if let Some(meant) = seen.iter().filter(|other| plain(other).same_number(&plain(subject))).min() {
                 let span = self.study.text.content.find("exclude").map(|start| start..start + "exclude".len());
                 let message = format!(
                     "`exclude` names the subject `{subject}`, but the data call it `{meant}`; write \"{meant}\""

@@ -67,8 +67,7 @@ pub fn mirror(out: &Path, record: &Record, pieces: Pieces, threads: usize) -> Re
     let is_new = !out.exists();
     fs::create_dir_all(out).with_context(|| format!("cannot make the results folder {}", out.display()))?;
     let folder = Folder { out, old: Manifest::read(out)?, threads };
-    let wanted: HashSet<&str> = record.files.iter().map(|file| file.path.as_str()).collect();
-    let mut stale = folder.stale(&wanted)?;
+    let mut stale = folder.stale(&record.files)?;
 
     let found =
         folder.each(&record.files, |_, file| if is_new { Ok(Found::Nothing) } else { folder.find(file, &stale) })?;
@@ -148,7 +147,8 @@ impl Folder<'_> {
     }
 
     /// The listed, unmodified files that the run no longer has. Modified ones are the user's from now on.
-    fn stale(&self, wanted: &HashSet<&str>) -> Result<Vec<Listed>> {
+    fn stale(&self, files: &[ResultFile]) -> Result<Vec<Listed>> {
+        let wanted: HashSet<&str> = files.iter().map(|file| file.path.as_str()).collect();
         let mut paths: Vec<_> =
             self.old.files.iter().map(|listed| listed.path.as_str()).filter(|path| !wanted.contains(path)).collect();
         paths.dedup();

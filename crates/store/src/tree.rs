@@ -69,6 +69,20 @@ impl Tree {
         Ok((!self.names(location)?.is_empty()).then_some(Entry::Folder))
     }
 
+    /// Many files are looked up by a few threads, since each costs a round trip on a network file system.
+    pub fn entries(&self, locations: &[String]) -> Result<Vec<Option<Entry>>> {
+        if locations.len() < 256 || s3::split(&locations[0]).is_some() {
+            return locations.iter().map(|location| self.entry(location)).collect();
+        }
+        std::thread::scope(|scope| {
+            let shares = locations.chunks(locations.len().div_ceil(4));
+            let threads: Vec<_> = shares
+                .map(|share| scope.spawn(|| share.iter().map(|path| local_entry(path)).collect::<Vec<_>>()))
+                .collect();
+            Ok(threads.into_iter().flat_map(|thread| thread.join().expect("looking does not panic")).collect())
+        })
+    }
+
     /// What a folder holds, sorted; nothing if there is no such folder.
     pub fn names(&self, folder: &str) -> Result<Vec<String>> {
         let Some((bucket, path)) = self.reader.object(folder)? else { return local_names(folder) };

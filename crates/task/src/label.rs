@@ -49,7 +49,15 @@ fn natural_order(a: &str, b: &str) -> Ordering {
 
 impl Ord for Label {
     fn cmp(&self, other: &Self) -> Ordering {
-        natural_order(self, other).then_with(|| self.0.cmp(&other.0))
+        let (a, b) = (self.as_bytes(), other.as_bytes());
+        // The ids of a cohort mostly have one width and differ in their last digits.
+        if a.len() == b.len() {
+            let Some(at) = a.iter().zip(b).position(|(x, y)| x != y) else { return Ordering::Equal };
+            if a[at..].iter().chain(&b[at..]).all(u8::is_ascii_digit) {
+                return a[at].cmp(&b[at]);
+            }
+        }
+        natural_order(self, other).then_with(|| a.cmp(b))
     }
 }
 
@@ -176,6 +184,15 @@ mod tests {
         let mut ids = ["ctl10", "10", "2", "ctl3", "02", "1"].map(Label::from);
         ids.sort();
         assert_eq!(ids, ["1", "02", "2", "10", "ctl3", "ctl10"].map(Label::from));
+    }
+
+    #[test]
+    fn the_short_cut_agrees_with_the_full_order() {
+        let ids: Vec<String> =
+            (0..256).map(|n| (0..4).map(|place| ['0', '1', '9', 'a'][n >> (2 * place) & 3]).collect()).collect();
+        for (a, b) in ids.iter().flat_map(|a| ids.iter().map(move |b| (a.as_str(), b.as_str()))) {
+            assert_eq!(Label::from(a).cmp(&b.into()), natural_order(a, b).then(a.cmp(b)), "{a} {b}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Values that a plan can pass on before they exist.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -16,6 +16,7 @@ pub(crate) type Origins = Rc<[NodeId]>;
 
 pub(crate) trait Dependency {
     fn when_settled(&self, action: Box<dyn FnOnce()>);
+    fn is_settled(&self) -> bool;
     fn blocked(&self) -> Option<Blocked>;
     fn origins(&self) -> &[NodeId];
 }
@@ -27,7 +28,19 @@ struct Slot<T> {
 
 impl<T> Dependency for Slot<T> {
     fn when_settled(&self, action: Box<dyn FnOnce()>) {
-        if self.settled.get().is_some() { action() } else { self.waiting.borrow_mut().push(action) }
+        if self.is_settled() {
+            return action();
+        }
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.is_empty() {
+            // Most values have one user, and a large cohort has millions of values.
+            waiting.reserve_exact(1);
+        }
+        waiting.push(action);
+    }
+
+    fn is_settled(&self) -> bool {
+        self.settled.get().is_some()
     }
 
     fn blocked(&self) -> Option<Blocked> {
@@ -44,25 +57,23 @@ pub(crate) fn when_all(
     dependencies: Vec<Rc<dyn Dependency>>,
     action: impl FnOnce(Option<Blocked>, Vec<NodeId>) + 'static,
 ) {
-    let listed: Rc<[Rc<dyn Dependency>]> = dependencies.into();
-    let dependencies = listed.clone();
-    let finish = move || {
-        let mut origins: Vec<NodeId> = dependencies.iter().flat_map(|d| d.origins()).copied().collect();
-        origins.sort_unstable();
-        origins.dedup();
-        action(dependencies.iter().filter_map(|d| d.blocked()).max(), origins);
-    };
-    let countdown = Rc::new((Cell::new(listed.len() + 1), Cell::new(Some(finish))));
-    let tick = move || {
-        let (left, finish) = &*countdown;
-        if left.replace(left.get() - 1) == 1 {
-            finish.take().expect("the count reaches zero once")();
-        }
-    };
-    for dependency in listed.iter() {
-        dependency.when_settled(Box::new(tick.clone()));
+    wait_in_turn(dependencies.into(), 0, action);
+}
+
+/// It waits for one at a time, so that a job costs one waiting action however many inputs it has.
+fn wait_in_turn(
+    dependencies: Box<[Rc<dyn Dependency>]>,
+    settled: usize,
+    action: impl FnOnce(Option<Blocked>, Vec<NodeId>) + 'static,
+) {
+    if let Some(next) = (settled..dependencies.len()).find(|&index| !dependencies[index].is_settled()) {
+        let awaited = dependencies[next].clone();
+        return awaited.when_settled(Box::new(move || wait_in_turn(dependencies, next + 1, action)));
     }
-    tick();
+    let mut origins: Vec<NodeId> = dependencies.iter().flat_map(|d| d.origins()).copied().collect();
+    origins.sort_unstable();
+    origins.dedup();
+    action(dependencies.iter().filter_map(|d| d.blocked()).max(), origins);
 }
 
 /// The result of a task. As a field of a job it makes the job wait, and in `run` it dereferences to the value.
