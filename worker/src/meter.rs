@@ -1,6 +1,6 @@
 //! The memory and processor time of a task, which has a thread to itself.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 
 thread_local! {
@@ -8,8 +8,8 @@ thread_local! {
     static PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
-/// The system's allocator, counting by thread. Without it as the global allocator, peak memory reads as zero.
-pub struct Meter;
+/// An allocator, counting by thread. Without it as the global allocator, peak memory reads as zero.
+pub struct Meter<A>(pub A);
 
 /// Also for bytes that are handed to another thread.
 pub(crate) fn count(change: isize) {
@@ -18,30 +18,30 @@ pub(crate) fn count(change: isize) {
     PEAK.set(PEAK.get().max(live));
 }
 
-// SAFETY: every call goes on to the system's allocator unchanged, and counting allocates nothing.
-unsafe impl GlobalAlloc for Meter {
+// SAFETY: every call goes on to the inner allocator unchanged, and counting allocates nothing.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Meter<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
+        unsafe { self.0.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         count(layout.size() as isize);
         // SAFETY: as above.
-        unsafe { System.alloc_zeroed(layout) }
+        unsafe { self.0.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         count(-(layout.size() as isize));
         // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
+        unsafe { self.0.dealloc(pointer, layout) }
     }
 
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         count(size as isize - layout.size() as isize);
         // SAFETY: as above.
-        unsafe { System.realloc(pointer, layout, size) }
+        unsafe { self.0.realloc(pointer, layout, size) }
     }
 }
 

@@ -159,7 +159,7 @@ async fn connect(options: &AnyConnectOptions) -> Result<AnyConnection> {
     if is_sqlite(&connection) {
         // Exclusive first, so that WAL needs no shared memory, which works on one host only.
         let settings = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-            PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8192; PRAGMA temp_store = MEMORY";
+            PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8192; PRAGMA temp_store = MEMORY";
         sqlx::raw_sql(settings).execute(&mut connection).await?;
     } else {
         // A killed coordinator's lock lasts until the server notices.

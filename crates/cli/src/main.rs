@@ -16,10 +16,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
+use cohortex_worker::Meter;
+use mimalloc::MiMalloc;
 use tracing_subscriber::EnvFilter;
 
+/// Plans make millions of small values, on which the system's allocator spends a third of their time.
 #[global_allocator]
-static ALLOCATOR: cohortex_worker::Meter = cohortex_worker::Meter;
+static ALLOCATOR: Meter<MiMalloc> = Meter(MiMalloc);
 
 /// A cluster job system for cognitive neuroscience
 #[derive(Parser)]
@@ -31,6 +34,9 @@ struct Cli {
 
 fn main() -> ExitCode {
     cohortex_command::guardian::enter_if_asked();
+    // Freed memory goes back after 10 ms, not a second, so that the peak stays near what is in use.
+    // SAFETY: no other thread runs yet.
+    unsafe { mimalloc::sys::mi_option_set_default(mimalloc::sys::mi_option_purge_delay, 10) };
     let Cli { command } = Cli::parse();
     let level = if command.is_service() { "warn,cohortex=info" } else { "warn" };
     let filter = EnvFilter::try_from_env("COHORTEX_LOG").unwrap_or_else(|_| level.into());
