@@ -1,5 +1,6 @@
 //! The binary end to end, on data that the tests make. One test binary, because each costs a link.
 
+mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
