@@ -13,7 +13,7 @@ use crate::task::{Key, RunId, Shape, Spec};
 /// Quick tasks are leased ahead, this many seconds' worth a core, so that no core waits for a commit.
 const HORIZON: f64 = 0.25;
 /// Slower tasks are leased only to a free core, where they start at once.
-const QUICK: f64 = 1.0;
+pub(super) const QUICK: f64 = 1.0;
 const MOST_HELD: usize = 4096;
 /// How far into a queue a worker may reach for a task whose input it holds.
 const AFFINITY_REACH: usize = 64;
@@ -50,6 +50,7 @@ impl Worker {
             && self.shape(now).fits(&Needs { seconds, ..class.needs })
             && self.ends.is_none_or(|end| now + expected < end)
             && !self.lacks.contains(&class.kind.op)
+            && !self.cheaper.iter().any(|shape| shape.fits(&class.needs))
     }
 
     fn has_room(&self, class: &Class, pace: Option<f64>, when: When) -> bool {

@@ -83,6 +83,8 @@ struct Worker {
     /// Without its lists. Empty for a worker known only from an earlier coordinator's leases.
     hello: Hello,
     ends: Option<f64>,
+    /// For an allocation with GPUs, the pools without. It leaves their tasks to them, and so can go idle.
+    cheaper: Vec<Shape>,
     /// The operations whose code differs from the coordinator's.
     lacks: HashSet<String>,
     connected: bool,
@@ -189,6 +191,8 @@ impl Scheduler {
         worker.lacks = self.code.iter().filter(|(op, ours)| differs(op, ours)).map(|(op, _)| op.to_string()).collect();
         (worker.connected, worker.deadline) = (true, now + self.lease_seconds);
         worker.ends = hello.seconds_left.map(|left| now + left);
+        let holds_gpus = hello.gpus > 0 && !hello.slurm_job.is_empty() && !hello.embedded;
+        worker.cheaper = self.shapes.iter().filter(|shape| holds_gpus && shape.gpus == 0).copied().collect();
         worker.hello = hello.clone();
         let unwanted = |attempt: &i64| !worker.held.contains(attempt) || self.leases[attempt].cancelled;
         let cancel = listed.iter().copied().filter(unwanted).collect();

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use cohortex_proto::{Completion, Outcome};
 use cohortex_task::{Digest, Needs};
 
+use super::grant::QUICK;
 use super::{Held, Scheduler};
 use crate::db::{Ended, LeaseRow};
 use crate::task::{Answer, Commit, Key, Staleness, Verdict, size_text, time_text};
@@ -46,6 +47,12 @@ impl Scheduler {
 
     pub(super) fn complete(&mut self, mut completion: Completion, now: f64) {
         if completion.outcome() == Outcome::Released {
+            // It was leased ahead and had to wait, so its kind is no longer quick. Holding more would hide work
+            // from the workers that could start it, and from whoever asks Slurm for them.
+            let row = &self.leases[&completion.attempt].row;
+            if let Some(pace) = self.runs.get_mut(&row.run).and_then(|run| run.paces.get_mut(&row.spec.kind)) {
+                *pace = pace.max(QUICK);
+            }
             return self.release(completion.attempt);
         }
         let Held { row, cancelled, .. } = self.unhold(completion.attempt);
@@ -114,11 +121,9 @@ impl Scheduler {
         {
             // It needs more than it got, so the next worker must have more time left.
             let whole = completion.seconds >= 0.8 * lifetime;
-            let seconds = if whole { lifetime + 60.0 } else { (1.5 * completion.seconds).min(0.9 * lifetime) };
+            let seconds = if whole { 2.0 * lifetime + 60.0 } else { (1.5 * completion.seconds).min(0.9 * lifetime) };
             live.needs.seconds = live.needs.seconds.max(Some(seconds as u64));
-            if whole
-                && !self.shapes.iter().any(|shape| shape.fits(&live.needs) && shape.seconds > Some(2 * lifetime as u64))
-            {
+            if whole && !self.shapes.iter().any(|shape| shape.fits(&live.needs) && shape.seconds.is_some()) {
                 let lifetime = time_text(lifetime);
                 return Some(Verdict::Failed(format!(
                     "it outlasted a whole allocation of {lifetime}; raise `time` in the cluster file"

@@ -7,7 +7,7 @@
 use std::env;
 use std::ffi::OsString;
 
-const FOR_SLURM: [&str; 14] = [
+const FOR_SLURM: [&str; 13] = [
     "PATH",
     "HOME",
     "USER",
@@ -20,7 +20,6 @@ const FOR_SLURM: [&str; 14] = [
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
     "SLURM_CLUSTERS",
-    "SLURM_JWT",
     "SBATCH_CLUSTERS",
 ];
 

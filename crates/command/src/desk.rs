@@ -3,9 +3,10 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use cohortex_task::{Cause, Error, Result};
 
@@ -27,6 +28,31 @@ pub struct Desk {
     pub programs: program::Recent,
     /// Whether anything was put in `inputs`.
     pub staged: bool,
+    /// Of `out` and `tmp`.
+    last_emptied: [Emptied; 2],
+}
+
+/// A folder's inode and change time when it was last left empty, which spare most tasks the listing of it.
+#[derive(Default)]
+struct Emptied {
+    stamp: Option<((u64, i64, i64), Instant)>,
+    /// Whether it was still empty when no further change could have got the same time.
+    is_settled: bool,
+}
+
+impl Emptied {
+    fn empty_again(&mut self, folder: &Path) -> io::Result<()> {
+        let stamp = folder.symlink_metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()));
+        match self.stamp.filter(|(last, _)| Some(*last) == stamp) {
+            Some(_) if self.is_settled => return Ok(()),
+            // File systems count time in ticks, or in whole seconds.
+            Some(((.., fraction), since)) => {
+                self.is_settled = since.elapsed() > Duration::from_millis(if fraction == 0 { 2000 } else { 50 });
+            }
+            None => *self = Self { stamp: stamp.map(|stamp| (stamp, Instant::now())), is_settled: false },
+        }
+        empty(folder)
+    }
 }
 
 /// The desks under one worker's scratch folder.
@@ -68,7 +94,14 @@ fn take(scratch: &Path) -> io::Result<Desk> {
     let folders = Folders { inputs: root.join("in"), out: root.join("out"), tmp: root.join("tmp") };
     [&folders.inputs, &folders.out, &folders.tmp].into_iter().try_for_each(|folder| make_private(folder))?;
     let launcher = Launcher::new(&root, &folders.out, office.guardian.slot(office.built), File::open("/dev/null")?)?;
-    Ok(Desk { folders, launcher, environment: None, programs: program::Recent::default(), staged: false })
+    Ok(Desk {
+        folders,
+        launcher,
+        environment: None,
+        programs: program::Recent::default(),
+        staged: false,
+        last_emptied: Default::default(),
+    })
 }
 
 /// An error in using the scratch folder is not the task's fault if the disk is full.
@@ -83,8 +116,8 @@ impl Desk {
         if std::mem::take(&mut self.staged) {
             empty(&self.folders.inputs)?;
         }
-        empty(&self.folders.out)?;
-        empty(&self.folders.tmp)
+        self.last_emptied[0].empty_again(&self.folders.out)?;
+        self.last_emptied[1].empty_again(&self.folders.tmp)
     }
 }
 
@@ -121,6 +154,21 @@ pub fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_folder_that_is_trusted_to_be_empty_is_still_emptied_after_a_change() {
+        let (root, mut emptied) = (tempfile::tempdir().unwrap(), Emptied::default());
+        let out = root.path().join("out");
+        for _ in 0..2 {
+            while !emptied.is_settled {
+                emptied.empty_again(&out).unwrap();
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            fs::write(out.join("left"), "").unwrap();
+            emptied.empty_again(&out).unwrap();
+            assert!(!emptied.is_settled && !out.join("left").exists());
+        }
+    }
 
     #[test]
     fn emptying_follows_no_link() {

@@ -1,11 +1,11 @@
 //! The binary end to end, on data that the tests make. One test binary, because each costs a link.
 
-mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod behaviour;
 mod cohort;
+mod command;
 mod inputs;
 mod meta;
 mod onboarding;

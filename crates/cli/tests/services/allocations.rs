@@ -23,16 +23,22 @@ fn allocations_grow_with_the_work_and_idle_ones_leave() {
 fn each_task_gets_a_pool_that_fits_it_or_is_refused() {
     let site = Site::plain(&format!("{SMALL_JOBS}\n[pool.gpu]\ngpus = 1\n[pool.big]\nmemory = '1.5G'"));
     let step = |name, needs| {
-        let report = "echo $SLURM_MEM_PER_NODE gpu=$CUDA_VISIBLE_DEVICES";
+        let report = "echo $SLURM_MEM_PER_NODE job=$SLURM_JOB_GPUS task=$CUDA_VISIBLE_DEVICES";
         format!("[step.{name}]\nuse = 'command'\ncommand = ['sh', '-c', '{report}', '{name}']\nstdout = 'x'\n{needs}\n")
     };
-    site.lab.write("study.toml", step("gpu", "gpus = 1\ntime = '5m'") + &step("big", "memory = '1G'"));
+    site.lab.write(
+        "study.toml",
+        step("gpu", "gpus = 1\ntime = '5m'")
+            + &step("big", "memory = '1G'")
+            + &step("plain", "inputs = { after = '@gpu' }"),
+    );
     site.cohortex(RUN).ok();
-    assert_eq!(site.shell("cat out/{gpu,big}/group/x"), "300 gpu=0\n1536 gpu=");
+    assert_eq!(site.shell("cat out/{gpu,big}/group/x"), "300 job=0 task=0\n1536 job= task=");
+    assert!(site.lab.read("out/plain/group/x").contains("job= "), "the job with the GPU took other work");
     site.lab.write("study.toml", step("huge", "memory = '2G'"));
     let started = site.pilots_started();
-    assert!(site.cohortex(RUN).stderr.contains("a task needs 1 core, 2 GiB of memory"));
-    assert!(site.pilots_started() <= started + 1 && site.jobs().is_empty());
+    site.cohortex(RUN).exits(2, &["a task needs 1 core, 2 GiB of memory"]);
+    assert_eq!((site.pilots_started(), site.jobs().len()), (started, 0));
 }
 
 #[test]

@@ -15,7 +15,10 @@ fn a_run_outlives_a_hang_up_and_releases_its_jobs_at_ctrl_c() {
     let site = Site::plain(ONE_NODE);
     let mut run = site.halfway();
     run.signal(libc::SIGHUP);
-    site.await_reason("max_jobs");
+    site.until("the signal to arrive", || {
+        site.shell(&format!("ps -o pending= {}", run.0.id())).trim_matches('0').is_empty()
+    });
+    assert_eq!(site.status()["state"], "running");
     run.signal(libc::SIGINT);
     assert_eq!((run.status(), site.jobs().len()), (Some(130), 0));
     site.finish(site.start(&mut site.command(RUN)));

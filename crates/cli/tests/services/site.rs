@@ -28,12 +28,14 @@ command = ["awk", "{ sum += $2 } END { print sum }", "{draws}"]
 stdout = "total.txt"
 "#;
 
-/// Subjects 1 and 2 pass, and the others wait for the file `go`. A test may add a `mischief` for any of them. Each
-/// table is large enough to go through the store.
+/// Subjects are ranked by their first start. The first two pass, and the others wait for the file `go`. A test may add
+/// a `mischief` for any rank. Each table is large enough to go through the store.
 const DRAW: &str = r#"
-echo $1 >> "$LAB/started"
-while [ $1 -gt 2 ] && [ ! -e "$LAB/go" ]; do sleep 0.2; done
-[ ! -e "$LAB/mischief-$1" ] || . "$LAB/mischief-$1"
+rank=1
+until ln -s $1 "$LAB/rank-$rank" 2> /dev/null || [ $(readlink "$LAB/rank-$rank") = $1 ]; do rank=$((rank + 1)); done
+echo $rank >> "$LAB/started"
+while [ $rank -gt 2 ] && [ ! -e "$LAB/go" ]; do sleep 0.5; done
+[ ! -e "$LAB/mischief-$rank" ] || . "$LAB/mischief-$rank"
 echo draw
 seq $3 $(($3 + $(cat "$2")))
 "#;
@@ -63,8 +65,8 @@ impl Site {
 
     fn new(slurm: Server, cluster: &str) -> Self {
         let lab = Lab::new(STUDY);
-        lab.write("draw.sh", DRAW).write("cluster.toml", format!("host = '127.0.0.1'\npoll = 1\n{cluster}\n"));
-        lab.edit("cluster.toml", "poll = 1\n", "poll = 1\nscratch = '$LAB/scratch'\n");
+        let cluster = format!("host = '127.0.0.1'\npoll = 1\nscratch = '$LAB/scratch'\n{cluster}\n");
+        lab.write("draw.sh", DRAW).write("cluster.toml", cluster);
         for subject in 1..=6 {
             lab.write(&format!("sub-{subject}.txt"), (2000 + subject).to_string());
         }
@@ -127,7 +129,7 @@ impl Site {
         self.lab.files(".cohortex/slurm/logs").len()
     }
 
-    /// How often each subject's program has started.
+    /// How often each subject's program has started, by rank.
     pub fn starts(&self) -> [usize; 6] {
         let started = fs::read_to_string(self.lab.path("started")).unwrap_or_default();
         std::array::from_fn(|index| started.lines().filter(|id| *id == (index + 1).to_string()).count())
@@ -147,7 +149,7 @@ impl Site {
     #[track_caller]
     pub fn until(&self, what: &str, mut happened: impl FnMut() -> bool) {
         until(what, || {
-            std::thread::sleep(std::time::Duration::from_millis(250));
+            std::thread::sleep(std::time::Duration::from_millis(500));
             happened()
         });
     }

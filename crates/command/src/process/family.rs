@@ -46,7 +46,9 @@ pub fn kill_marked(mark: &[u8], candidates: impl Fn() -> Vec<pid_t>) {
         environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(mark))
     };
     for _ in 0..100 {
-        if candidates().into_iter().filter(is_marked).map(|id| signal(id, libc::SIGKILL)).count() == 0 {
+        if candidates().into_iter().filter(|&id| signal(id, 0) && is_marked(&id) && signal(id, libc::SIGKILL)).count()
+            == 0
+        {
             break;
         }
         std::thread::sleep(Duration::from_millis(1));

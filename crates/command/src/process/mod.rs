@@ -10,8 +10,8 @@ pub use spawn::Launcher;
 pub use tail::Tail;
 pub use wait::{Ending, Streams};
 
-/// A negative `target` is a process group. One that has already ended is no error.
-pub fn signal(target: libc::pid_t, signal: i32) {
+/// A negative `target` is a process group. Tells whether it exists and is this user's.
+pub fn signal(target: libc::pid_t, signal: i32) -> bool {
     // SAFETY: takes no pointer.
-    unsafe { libc::kill(target, signal) };
+    unsafe { libc::kill(target, signal) == 0 }
 }
