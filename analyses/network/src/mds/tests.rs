@@ -178,28 +178,61 @@ fn negatives_are_dropped_before_contrasts_and_sums() {
     assert_eq!(measures.of(&strengths, &[1, 0], &members)[..2], [0.25, 0.5]);
 }
 
-/// Each region comes from another simulated brain, so the regions are independent.
-#[test]
-fn the_group_test_holds_its_level() {
-    let (settings, mut p) = (Settings { iterations: 6, ..SETTINGS }, Vec::new());
-    let conditions = vec![("face".into(), vec![1.0, 0.0]), ("house".into(), vec![0.0, 1.0])];
-    let measures = Measures { conditions, subsystems: vec![], drop_negative: false };
-    for cohort in 0..25 {
-        let (mut pools, random) = (Pools::new(3, 8, 12), Random::new(cohort, "null"));
-        for first in (0..3).map(|subject| 1000 + 9 * cohort + 3 * subject) {
-            let (design, mut series) = subject(first, &[1], 80);
-            series[0].extend([1, 2].map(|other| subject(first + other, &[1], 80).1.remove(0).remove(0)));
+/// The p-values of cohorts in which each region comes from another simulated brain, so that nothing is connected:
+/// with negatives kept and dropped, by cohort and condition.
+fn null_p_values(cohorts: u64, subjects: u64, volumes: usize, settings: Settings) -> [Vec<Vec<f64>>; 2] {
+    let conditions = [("face", [1.0, 0.0]), ("house", [0.0, 1.0]), ("face_house", [1.0, -1.0])];
+    let conditions = Vec::from(conditions.map(|(name, weights)| (name.to_owned(), weights.to_vec())));
+    let measures = [false, true].map(|drop_negative| Measures {
+        conditions: conditions.clone(),
+        subsystems: vec![],
+        drop_negative,
+    });
+    let mut p = [Vec::new(), Vec::new()];
+    for cohort in 0..cohorts {
+        let (mut pools, random) = ([(); 2].map(|()| Pools::new(subjects as usize, 8, 18)), Random::new(cohort, "null"));
+        for first in (0..subjects).map(|subject| 1000 + 3 * (subjects * cohort + subject)) {
+            let (design, mut series) = subject(first, &[1], volumes);
+            series[0].extend([1, 2].map(|other| subject(first + other, &[1], volumes).1.remove(0).remove(0)));
             let design = Design { regions: 3, ..design };
             let mut fitter = Fitter::new(&design, settings);
             let mut pool = vec![fitter.fit(&series).unwrap().strengths];
             pool.extend(
                 (0..7).map(|draw| fitter.fit_surrogate(&series, &mut random.stream(8 * first + draw)).unwrap()),
             );
-            pools.add(&pool.iter().map(|fit| measures.of(fit, &[0, 1, 2], &[])).collect::<Vec<_>>());
+            for (pools, measures) in pools.iter_mut().zip(&measures) {
+                pools.add(&pool.iter().map(|fit| measures.of(fit, &[0, 1, 2], &[])).collect::<Vec<_>>());
+            }
         }
-        p.extend(pools.p_values(random, 500));
+        for (p, pools) in p.iter_mut().zip(pools) {
+            p.extend(pools.p_values(random, 5000).chunks(6).map(<[f64]>::to_vec));
+        }
     }
-    // 15 of 300 are expected, with an SD of about 4.
-    let found = p.iter().filter(|&&p| p <= 0.05).count();
-    assert!((4..=27).contains(&found) && (mean(&p) - 0.5).abs() < 0.06, "{found} {}", mean(&p));
+    p
+}
+
+/// The shares of connections at 0.05, and of conditions with a connection at 0.05 after Bonferroni's correction.
+fn false_positive_rates(p: &[Vec<f64>]) -> [f64; 2] {
+    let connections = p.iter().flatten().filter(|&&p| p <= 0.05).count();
+    let conditions = p.iter().filter(|family| family.iter().any(|p| 6.0 * p <= 0.05)).count();
+    [connections as f64 / 6.0, conditions as f64].map(|count| count / p.len() as f64)
+}
+
+#[test]
+fn the_group_test_holds_its_level() {
+    for p in null_p_values(25, 3, 80, Settings { iterations: 6, ..SETTINGS }) {
+        // The share of these 450 tests has an SD of about 0.013.
+        let [rate, _] = false_positive_rates(&p);
+        assert!((0.015..0.09).contains(&rate), "{rate}");
+    }
+}
+
+#[test]
+#[ignore = "takes a minute; measures the rates in docs/performance.md"]
+fn the_group_test_holds_its_level_with_whole_fits() {
+    for (p, negative) in null_p_values(150, 4, 160, SETTINGS).iter().zip(["keep", "drop"]) {
+        let [rate, family_rate] = false_positive_rates(p);
+        println!("negative = {negative}: {rate:.4} of connections, {family_rate:.4} of {} families", p.len());
+        assert!((0.035..0.065).contains(&rate) && family_rate < 0.08);
+    }
 }

@@ -1,5 +1,7 @@
 //! One region's haemodynamics: the balloon model, linear in the signal s and the logarithms f, v and q.
 
+use std::array::from_fn;
+
 use super::{Pack, ZERO, taylor_terms};
 
 /// The slopes of the balloon model at rest.
@@ -29,6 +31,11 @@ pub struct Blood {
 pub struct Decay([Vessels; 4]);
 
 impl Decay {
+    /// Over no time at all.
+    pub fn none() -> Self {
+        Self(from_fn(|cause| from_fn(|effect| Pack::splat(f64::from(cause == effect)))))
+    }
+
     /// Adds what becomes of `from`. Volume does not act on flow, nor deoxyhaemoglobin on either.
     #[inline(always)]
     pub fn add(&self, from: &Vessels, to: &mut Vessels) {

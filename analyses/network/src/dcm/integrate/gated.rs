@@ -4,49 +4,69 @@ use std::collections::BTreeMap;
 
 use cohortex_numerics::vectorised;
 
-use super::blood::{Step, add_product};
+use super::blood::{Decay, Step, Vessels, add_product};
 use super::system::{Influence, Linear, Region, System, dot};
 use super::timeline::Timeline;
 use super::{Pack, Stepper, ZERO};
 
 const LONGEST_STEP: f64 = 0.5;
 
-/// Runge-Kutta steps for the activity; the vessels follow exactly the cubic through its values and slopes.
+/// Runge-Kutta steps for the activity; the vessels follow exactly the cubics through its values and slopes.
 pub struct Gated<'a> {
     gates: &'a [Influence],
     /// By level of the inputs.
     linear: Vec<Linear>,
-    /// By kind of segment.
+    /// By kind of segment: its level, and its place in `routes`.
+    kinds: Vec<[usize; 2]>,
     routes: Vec<Route>,
-    /// By length of step, and region.
-    steps: Vec<Vec<Step>>,
     work: Vec<Pack>,
 }
 
-#[derive(Clone, Copy)]
+/// How a segment is crossed in equal steps.
 struct Route {
-    level: usize,
-    pieces: usize,
+    steps: usize,
     seconds: f64,
-    step: usize,
+    /// By region, over the whole segment.
+    decays: Vec<Decay>,
+    /// By point between steps, then region: what the activity and its slope there leave in the vessels at the end.
+    effects: Vec<[Vessels; 2]>,
+}
+
+impl Route {
+    fn new(system: &System, length: f64, steps: usize) -> Self {
+        let (size, seconds) = (system.size(), length / steps as f64);
+        let (mut decays, mut effects) = (Vec::with_capacity(size), vec![[[ZERO; 4]; 2]; (steps + 1) * size]);
+        vectorised!({
+            for (region, blood) in system.blood.iter().enumerate() {
+                let (Step { decay, driven }, mut rest) = (blood.step(seconds), Decay::none());
+                for step in (0..steps).rev() {
+                    for (index, driven) in driven.iter().enumerate() {
+                        rest.add(driven, &mut effects[(step + index / 2) * size + region][index % 2]);
+                    }
+                    rest = rest.then(&decay);
+                }
+                decays.push(rest);
+            }
+            Self { steps, seconds, decays, effects }
+        })
+    }
 }
 
 impl<'a> Gated<'a> {
     pub fn new(system: &'a System, timeline: &Timeline) -> Option<Self> {
         system.blood_speed()?;
         let linear: Vec<_> = timeline.levels.iter().map(|inputs| system.linear(inputs)).collect();
-        let (mut routes, mut steps, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut kinds, mut routes, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
         for kind in &timeline.kinds {
             let length = kind.bins as f64 * timeline.bin;
-            let pieces = (length * linear[kind.level].speed()?.max(1.0 / LONGEST_STEP)).ceil();
-            let seconds = length / pieces;
-            let step = *known.entry(seconds.to_bits()).or_insert_with(|| {
-                steps.push(system.blood.iter().map(|blood| vectorised!(blood.step(seconds))).collect());
-                steps.len() - 1
+            let steps = (length * linear[kind.level].speed()?.max(1.0 / LONGEST_STEP)).ceil() as usize;
+            let route = *known.entry((kind.bins, steps)).or_insert_with(|| {
+                routes.push(Route::new(system, length, steps));
+                routes.len() - 1
             });
-            routes.push(Route { level: kind.level, pieces: pieces as usize, seconds, step });
+            kinds.push([kind.level, route]);
         }
-        Some(Self { gates: &system.gates, linear, routes, steps, work: vec![ZERO; 4 * system.size()] })
+        Some(Self { gates: &system.gates, linear, kinds, routes, work: vec![ZERO; 3 * system.size()] })
     }
 }
 
@@ -65,44 +85,42 @@ fn neural_slope(linear: &Linear, gates: &[Influence], activity: &[Pack], slope: 
 impl Stepper for Gated<'_> {
     #[inline(always)]
     fn step(&mut self, kind: usize, state: &mut [Region]) -> Option<()> {
-        let (Route { level, pieces, seconds, step }, size) = (self.routes[kind], state.len());
-        let (linear, steps) = (&self.linear[level], &self.steps[step][..size]);
-        let (first, work) = self.work.split_at_mut(size);
-        let (trial, work) = work.split_at_mut(size);
+        let ([level, route], size) = (self.kinds[kind], state.len());
+        let (linear, Route { steps, seconds, decays, effects }) = (&self.linear[level], &self.routes[route]);
+        let (trial, work) = self.work.split_at_mut(size);
         let (slope, work) = work.split_at_mut(size);
-        let sum = &mut work[..size];
-        let [sixth, third, half, whole] = [6.0, 3.0, 2.0, 1.0].map(|parts| seconds / parts);
+        let (sum, decays) = (&mut work[..size], &decays[..size]);
+        let (whole, half) = (Pack::splat(*seconds), Pack::splat(seconds / 2.0));
+        let (third, sixth) = (Pack::splat(seconds / 3.0), Pack::splat(seconds / 6.0));
 
         for region in 0..size {
+            let before = std::mem::replace(&mut state[region].vessels, [ZERO; 4]);
+            decays[region].add(&before, &mut state[region].vessels);
             trial[region] = state[region].activity;
         }
-        neural_slope(linear, self.gates, trial, first);
-        for _ in 0..pieces {
+        for (point, effects) in effects.chunks_exact(size).enumerate() {
+            neural_slope(linear, self.gates, trial, slope);
             for region in 0..size {
-                trial[region] = first[region].mul_add(Pack::splat(half), state[region].activity);
-                sum[region] = first[region].mul_add(Pack::splat(sixth), state[region].activity);
+                let (activity, mut vessels) = (trial[region], state[region].vessels);
+                add_product(&mut vessels, activity, &effects[region][0]);
+                add_product(&mut vessels, slope[region], &effects[region][1]);
+                state[region] = Region { activity, vessels };
+                trial[region] = slope[region].mul_add(half, activity);
+                sum[region] = slope[region].mul_add(sixth, activity);
             }
-            for reach in [half, whole] {
+            if point == *steps {
+                break;
+            }
+            for reach in [&half, &whole] {
                 neural_slope(linear, self.gates, trial, slope);
                 for region in 0..size {
-                    trial[region] = slope[region].mul_add(Pack::splat(reach), state[region].activity);
-                    sum[region] = slope[region].mul_add(Pack::splat(third), sum[region]);
+                    trial[region] = slope[region].mul_add(*reach, state[region].activity);
+                    sum[region] = slope[region].mul_add(third, sum[region]);
                 }
             }
             neural_slope(linear, self.gates, trial, slope);
             for region in 0..size {
-                trial[region] = slope[region].mul_add(Pack::splat(sixth), sum[region]);
-            }
-            neural_slope(linear, self.gates, trial, slope);
-            for region in 0..size {
-                let (Step { decay, driven }, mut vessels) = (&steps[region], [ZERO; 4]);
-                add_product(&mut vessels, state[region].activity, &driven[0]);
-                add_product(&mut vessels, first[region], &driven[1]);
-                add_product(&mut vessels, trial[region], &driven[2]);
-                add_product(&mut vessels, slope[region], &driven[3]);
-                decay.add(&state[region].vessels, &mut vessels);
-                state[region] = Region { activity: trial[region], vessels };
-                first[region] = slope[region];
+                trial[region] = slope[region].mul_add(sixth, sum[region]);
             }
         }
         Some(())
@@ -116,7 +134,7 @@ pub struct Knotted<'a> {
 }
 
 impl Stepper for Knotted<'_> {
-    #[inline(always)]
+    #[inline(never)]
     fn step(&mut self, kind: usize, state: &mut [Region]) -> Option<()> {
         let (Self { system, timeline }, size) = (self, state.len());
         let kind = &timeline.kinds[kind];
