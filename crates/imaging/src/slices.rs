@@ -37,15 +37,32 @@ impl AxialSlices {
     /// Shows the values of `map` that are not 0, in slices through the first of `places` and spread between them.
     pub fn brain(&self, map: &[f32], places: impl IntoIterator<Item = [f64; 3]>, label: &str) -> Brain {
         let map = self.reordering.apply(map);
-        let shown = || map.iter().copied().filter(|value| *value != 0.0 && value.is_finite());
-        let (low, high) = (shown().fold(f32::INFINITY, f32::min), shown().fold(f32::NEG_INFINITY, f32::max));
-        let range = match (low < 0.0, low < high) {
-            (true, _) => [low.min(-high), high.max(-low)],
-            (false, true) => [low, high],
-            (false, false) => [0.0, if high > 0.0 { high } else { 1.0 }],
-        };
         let slices = self.planes(places).into_iter().map(|plane| self.slice(&map, plane)).collect();
-        Brain { slices, scale: Scale { label: label.into(), range } }
+        Brain { slices, scale: scale(&map, label) }
+    }
+
+    /// The strongest value of `map` along each line of sight: from the side, from behind and from above.
+    pub fn glass(&self, map: &[f32], label: &str) -> Brain {
+        let map = self.reordering.apply(map);
+        let views =
+            [("the side", ["P", "A"], [1, 2, 0]), ("behind", ["L", "R"], [0, 2, 1]), ("above", ["L", "R"], [0, 1, 2])];
+        let (size, [columns, rows, _]) = (self.grid.voxel_size(), self.grid.shape);
+        let project = |(view, sides, axes): (&str, [&str; 2], [usize; 3])| {
+            let [across, up, through] =
+                axes.map(|axis| self.extent[axis].clone().map(move |at| at * [1, columns, columns * rows][axis]));
+            let (mut background, mut overlay) = (Vec::new(), Vec::new());
+            for first in up.rev().flat_map(|row| across.clone().map(move |column| row + column)) {
+                let line = through.clone().map(|step| first + step);
+                let strongest =
+                    line.clone().map(|voxel| map[voxel]).fold(0.0, |a: f32, b| if b.abs() > a.abs() { b } else { a });
+                overlay.extend((strongest != 0.0).then_some((background.len() as u32, strongest)));
+                let depth = line.filter(|&voxel| self.greys[voxel] > 0).count();
+                background.push(if depth == 0 { 0 } else { (70 + 90 * depth / through.len()) as u8 });
+            }
+            let (pixel, sides) = ([size[axes[0]] as f32, size[axes[1]] as f32], sides.map(String::from));
+            Slice { label: format!("from {view}"), sides, columns: across.len(), pixel, background, overlay }
+        };
+        Brain { slices: views.map(project).into(), scale: scale(&map, label) }
     }
 
     fn planes(&self, places: impl IntoIterator<Item = [f64; 3]>) -> Vec<usize> {
@@ -84,6 +101,17 @@ impl AxialSlices {
     }
 }
 
+fn scale(map: &[f32], label: &str) -> Scale {
+    let shown = || map.iter().copied().filter(|value| *value != 0.0 && value.is_finite());
+    let (low, high) = (shown().fold(f32::INFINITY, f32::min), shown().fold(f32::NEG_INFINITY, f32::max));
+    let range = match (low < 0.0, low < high) {
+        (true, _) => [low.min(-high), high.max(-low)],
+        (false, true) => [low, high],
+        (false, false) => [0.0, if high > 0.0 { high } else { 1.0 }],
+    };
+    Scale { label: label.into(), range }
+}
+
 #[cfg(test)]
 mod tests {
     use cohortex_formats::grid::Affine;
@@ -101,6 +129,8 @@ mod tests {
             let labels: Vec<_> = brain.slices.iter().map(|slice| slice.label.as_str()).collect();
             assert_eq!(labels, ["z = 0", "z = 2", "z = 4", "z = 6"]);
             assert_eq!(brain.slices[2].overlay, [(0, 5.0)]);
+            let glass = AxialSlices::new(&grid, &[9; 64]).glass(&map, "z");
+            assert_eq!(glass.slices.iter().map(|view| view.overlay[0].0).collect::<Vec<_>>(), [7, 4, 0]);
         }
     }
 }

@@ -154,6 +154,14 @@ macro_rules! real_methods {
                 self.zip(other, |a, b| if a > b { a } else { b })
             }
 
+            /// `then` in the lanes that are below `limit`, and `otherwise` in the rest, NaN included.
+            #[inline(always)]
+            pub fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
+                Self::from_fn(#[inline(always)] |lane| {
+                    std::hint::select_unpredictable(self.0[lane] < limit.0[lane], then.0[lane], otherwise.0[lane])
+                })
+            }
+
             #[inline(always)]
             pub fn abs(self) -> Self {
                 self.map(<$real>::abs)
@@ -168,3 +176,15 @@ macro_rules! real_methods {
 }
 
 real_methods!(f32, f64);
+
+impl<T: Copy + PartialOrd> Lanes<T, 16> {
+    /// A bit for each lane that is above that of `other`.
+    #[inline(always)]
+    pub fn exceeds(self, other: Self) -> u16 {
+        let mut bits = 0;
+        for lane in 0..16 {
+            bits |= u16::from(self.0[lane] > other.0[lane]) << lane;
+        }
+        bits
+    }
+}
