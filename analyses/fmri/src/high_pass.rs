@@ -1,0 +1,101 @@
+//! Filters that take slow drifts out of a series and keep its mean.
+
+use cohortex_numerics::linalg::{Matrix, View, ViewMut, add_product, product};
+use cohortex_task::Result;
+use cohortex_toolkit::{Metadata, cosines};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The sidecar's list of the filters that a series has been through.
+pub const SIDECAR_KEY: &str = "HighPassFilters";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HighPassFilter {
+    /// Regresses out the cosines below the cutoff.
+    #[default]
+    Cosine,
+    /// Subtracts a line fitted around each volume with Gaussian weights, as FSL does.
+    RunningLine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct HighPass {
+    pub filter: HighPassFilter,
+    /// In Hz.
+    pub cutoff: f64,
+}
+
+impl HighPass {
+    pub fn already_applied(metadata: &Metadata) -> Result<Vec<Self>> {
+        Ok(metadata.get(SIDECAR_KEY)?.unwrap_or_default())
+    }
+
+    /// The matrix that gives a series' drift. Its rows and its columns sum to 0.
+    pub fn drift(&self, volumes: usize, tr: f64) -> Matrix {
+        match self.filter {
+            HighPassFilter::Cosine => {
+                let basis = cosines(volumes, tr, self.cutoff);
+                let basis = Matrix::new(basis.len(), volumes, basis.concat());
+                product(basis.t(), &basis).map(|value| 2.0 * value / volumes as f64)
+            }
+            HighPassFilter::RunningLine => {
+                let lines = running_line(volumes, 0.5 / (tr * self.cutoff));
+                let means: Vec<f64> = (0..volumes).map(|j| lines.column(j).sum::<f64>() / volumes as f64).collect();
+                Matrix::from_fn(volumes, volumes, |i, j| lines[(i, j)] - means[j])
+            }
+        }
+    }
+}
+
+/// Row i gives the value at volume i of the line fitted around it.
+fn running_line(volumes: usize, sigma: f64) -> Matrix {
+    let (reach, mut lines) = (((3.0 * sigma + 1e-9) as usize).clamp(1, volumes), Matrix::zeros(volumes, volumes));
+    for centre in 0..volumes {
+        let window = centre.saturating_sub(reach)..volumes.min(centre + reach + 1);
+        let offsets = window.clone().map(|volume| volume as f64 - centre as f64);
+        let weights: Vec<(f64, f64)> = offsets.map(|x| (x, (-0.5 * (x / sigma).powi(2)).exp())).collect();
+        let [total, first, second] = [0, 1, 2].map(|power| weights.iter().map(|(x, w)| w * x.powi(power)).sum::<f64>());
+        for (entry, (x, weight)) in lines.row_mut(centre)[window].iter_mut().zip(weights) {
+            *entry = weight * (second - first * x) / (total * second - first * first);
+        }
+    }
+    lines
+}
+
+/// Filters volumes that lie end to end.
+pub fn remove_drift(drift: &Matrix, series: &mut [f32]) {
+    const TILE: usize = 256;
+    let (drift, volumes) = (drift.map(|value| value as f32), drift.rows());
+    let (voxels, mut changes) = (series.len() / volumes, Vec::new());
+    for first in (0..voxels).step_by(TILE) {
+        // Less the first volume, which has no drift, so that single precision keeps the signal.
+        let tile = first..voxels.min(first + TILE);
+        changes.clear();
+        for volume in series.chunks_exact(voxels) {
+            changes.extend(volume[tile.clone()].iter().zip(&series[tile.clone()]).map(|(now, then)| now - then));
+        }
+        if changes.iter().any(|&change| change != 0.0) {
+            let target = ViewMut::strided(&mut series[first..], volumes, tile.len(), voxels);
+            add_product(target, -1.0, &drift, View::new(&changes, volumes, tile.len()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drifts_go_while_the_mean_and_fast_signals_stay() {
+        let fast = |volume: usize| (volume as f32 * 1.1).sin();
+        for filter in [HighPassFilter::Cosine, HighPassFilter::RunningLine] {
+            let mut series: Vec<f32> = (0..200).map(|i| 900.0 + 0.05 * (i as f32 - 99.5) + fast(i)).collect();
+            let mean = series.iter().sum::<f32>() / 200.0;
+            remove_drift(&HighPass { filter, cutoff: 0.01 }.drift(200, 2.0), &mut series);
+            assert!((series.iter().sum::<f32>() / 200.0 - mean).abs() < 1e-2);
+            assert!((10..190).all(|i| (series[i] - 900.0 - fast(i)).abs() < 0.15), "{filter:?}");
+        }
+    }
+}
