@@ -34,7 +34,8 @@ fn evaluate<const N: usize, const D: usize>(
 }
 
 /// `choices` are the fitted trials and what was chosen. `guess` holds logarithms of the sharpness to start from, and
-/// gets those found. A lane whose log density stays `negligible` need not settle. `p` is used up.
+/// gets those found. A lane whose log density must stay below `negligible` need not settle.
+/// `p` is used up.
 #[inline(always)]
 pub fn profile<const N: usize, const D: usize>(
     response: Response,
@@ -65,8 +66,9 @@ pub fn profile<const N: usize, const D: usize>(
         let step = (gradient / curvature.max(all(weight))).max(all(-1.0)).min(all(1.0));
         round += 1;
         profile.add_free(prior, log, ln(curvature));
-        let hope = profile.log_joint + (gradient * gradient / curvature).abs() * 2.0 - negligible;
-        let unsettled = if_positive(hope, (gradient / curvature).abs(), all(0.0));
+        // The log likelihood is concave in the sharpness, so where it falls, its tangent at zero bounds it.
+        let ceiling = if_positive(slope, all(f64::MAX), log_likelihood.value - slope + prior.log_peak());
+        let unsettled = if_positive(ceiling - negligible, (gradient / curvature).abs(), all(0.0));
         if round == MOST_ROUNDS || !unsettled.0.iter().any(|&step| step > tolerance) {
             profile.log_joint += gradient * step * 0.5;
             guess[..N].copy_from_slice(&log.0);

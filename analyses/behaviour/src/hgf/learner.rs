@@ -27,7 +27,7 @@ pub enum Learner {
 }
 
 impl Learner {
-    /// With their default priors, in the order that [`Beliefs::new`] takes.
+    /// With their default priors, in the order that [`Filter::new`] takes.
     pub fn parameters(self) -> Vec<Parameter> {
         let omega = |name, median, sd| Parameter::free(name, Scale::Plain, median, sd);
         let second_level = [
@@ -73,12 +73,6 @@ struct Beliefs<const N: usize, const D: usize> {
     sigma3: Dual<N, D>,
     /// The variance that the second level gains in a trial. For the delta rule, the learning rate.
     drift: Dual<N, D>,
-}
-
-/// One trial's change of beliefs.
-pub struct Update<const N: usize> {
-    /// `mu2`, `sigma2`, `epsilon2`, `mu3`, `sigma3` and `epsilon3` after it; NaN where the learner has none.
-    pub states: [Values<N>; 6],
 }
 
 /// A learner at `N` settings of its parameters.
@@ -133,14 +127,15 @@ impl<const N: usize, const D: usize> Filter<N, D> {
         .limited(MARGIN)
     }
 
-    /// Learns from the outcome, which was expected with probability `p`.
+    /// Learns from the outcome, which was expected with probability `p`. Gives the new `mu2`, `sigma2`, `epsilon2`,
+    /// `mu3`, `sigma3` and `epsilon3`; NaN where the learner has none.
     #[inline(always)]
-    pub fn learn(&mut self, p: Dual<N, D>, outcome: &Outcome) -> Update<N> {
+    pub fn learn(&mut self, p: Dual<N, D>, outcome: &Outcome) -> [Values<N>; 6] {
         let Beliefs { mu2, sigma2, mu3, sigma3, drift } = self.now;
         let none = all(f64::NAN);
         if let Learner::RescorlaWagner | Learner::Known = self.learner {
             self.now.mu2 = drift.mul_add(outcome.input - mu2, mu2);
-            return Update { states: [none; 6] };
+            return [none; 6];
         }
 
         let h2 = (sigma2 + drift).recip();
@@ -148,7 +143,7 @@ impl<const N: usize, const D: usize> Filter<N, D> {
         let epsilon2 = new_sigma2 * (outcome.input - p);
         (self.now.mu2, self.now.sigma2) = (mu2 + epsilon2, new_sigma2);
         if self.learner == Learner::Hgf2 {
-            return Update { states: [self.now.mu2.value, new_sigma2.value, epsilon2.value, none, none, none] };
+            return [self.now.mu2.value, new_sigma2.value, epsilon2.value, none, none, none];
         }
 
         let (kappa, half_kappa) = (self.kappa, self.kappa * 0.5);
@@ -174,7 +169,7 @@ impl<const N: usize, const D: usize> Filter<N, D> {
         self.health = if_positive(precision.value, self.health, none);
         let Beliefs { mu2, mu3, sigma3, .. } = &self.now;
         let epsilon3 = sigma3.value * h2.value * delta.value;
-        Update { states: [mu2.value, new_sigma2.value, epsilon2.value, mu3.value, sigma3.value, epsilon3] }
+        [mu2.value, new_sigma2.value, epsilon2.value, mu3.value, sigma3.value, epsilon3]
     }
 }
 
@@ -192,6 +187,10 @@ pub fn filter<const N: usize, const D: usize>(
             let p = filter.expect(outcome);
             expectations.push(p);
             filter.learn(p, outcome);
+            if D > 0 {
+                // Without whole vectors in memory to aim at, the compiler packs slopes across lanes and shuffles them.
+                std::hint::black_box(&mut filter);
+            }
         }
         if filter.health().0.iter().all(|health| health.is_nan()) {
             return None;

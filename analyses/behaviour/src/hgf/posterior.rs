@@ -50,10 +50,7 @@ pub fn beliefs(learner: Learner, values: &[f64], outcomes: &[Outcome]) -> Vec<Be
         let (mut filter, mut beliefs) = (Filter::new(learner, &values), Vec::with_capacity(outcomes.len()));
         for outcome in outcomes {
             let p = filter.expect(outcome);
-            beliefs.push(Belief {
-                expectation: p.value[0],
-                states: filter.learn(p, outcome).states.map(|state| state[0]),
-            });
+            beliefs.push(Belief { expectation: p.value[0], states: filter.learn(p, outcome).map(|state| state[0]) });
         }
         beliefs
     })
