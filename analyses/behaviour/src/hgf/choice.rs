@@ -63,7 +63,8 @@ pub fn profile<const N: usize, const D: usize>(
             return profile;
         }
         let (gradient, curvature) = (slope - (log - centre) * weight, bend + weight);
-        let step = (gradient / curvature.max(all(weight))).max(all(-1.0)).min(all(1.0));
+        // Unequal limits, so that two of the longest steps cannot cancel.
+        let step = (gradient / curvature.max(all(weight))).max(all(-1.0)).min(all(0.9));
         round += 1;
         profile.add_free(prior, log, ln(curvature));
         // The log likelihood is concave in the sharpness, so where it falls, its tangent at zero bounds it.
