@@ -60,11 +60,13 @@ pub(super) struct StepState {
 }
 
 impl StepState {
-    /// Without the engine's chores.
+    /// Without the engine's chores, unless they failed.
     pub fn counts(&self) -> Counts {
-        let counted = self.tallies.iter().filter(|tally| matches!(tally.role, Role::Analysis | Role::Program));
-        let plans = Counts { total: self.failed_plans, failed: self.failed_plans, ..Counts::default() };
-        counted.fold(plans, |sum, tally| sum + tally.counts)
+        let failures = |failed| Counts { total: failed, failed, ..Counts::default() };
+        self.tallies.iter().fold(failures(self.failed_plans), |sum, tally| match tally.role {
+            Role::Analysis | Role::Program => sum + tally.counts,
+            Role::Chore | Role::Probe => sum + failures(tally.counts.failed),
+        })
     }
 
     pub fn is_whole(&self) -> bool {

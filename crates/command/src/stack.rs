@@ -57,6 +57,8 @@ pub struct Stack {
 
 impl Job for Stack {
     const OP: &str = "command.stack";
+    // A step and the one that reads it order the same stack, which would count as cached in a first run.
+    const ROLE: Role = Role::Chore;
     type Out = Blob;
 
     fn run(&self, io: &Io) -> Result<Blob> {

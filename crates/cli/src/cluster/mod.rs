@@ -56,12 +56,15 @@ impl Placement {
                 let advice = "Slurm keeps a job's arguments; put the database's password in PGPASSWORD";
                 ensure!(!std::env::args().any(has_password), invalid("", advice));
                 let id = OwnJob::new(file, state)?.submit().await?;
-                (format!("The coordinator is the Slurm job {id}"), json!({ "slurm_job": id, "log": state.log() }))
+                (
+                    format!("The coordinator is the Slurm job {id}; once that has started,"),
+                    json!({ "slurm_job": id, "log": state.log() }),
+                )
             }
             _ if self.detach && !detach::is_this_process() => {
                 let Some(id) = detach::start(state).await? else { return Ok(true) };
                 let host = cohortex_proto::host_name();
-                let sentence = format!("The coordinator is process {id} on {host}");
+                let sentence = format!("The coordinator is process {id} on {host};");
                 (sentence, json!({ "pid": id, "host": host, "log": state.log() }))
             }
             _ => return Ok(false),
@@ -69,7 +72,7 @@ impl Placement {
         if as_json {
             output::json(&fields)?;
         } else {
-            writeln!(io::stdout(), "{sentence}; see `cohortex status`. Its log is {}.", state.log().display())?;
+            writeln!(io::stdout(), "{sentence} see `cohortex status`. Its log is {}.", state.log().display())?;
         }
         Ok(true)
     }

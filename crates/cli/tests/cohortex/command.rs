@@ -34,7 +34,7 @@ fn labels_that_a_task_does_not_fix_become_columns() {
         stdout = "seen.txt""#,
     );
     lab.write("sub-10_run-1.txt", "5").write("sub-2_run-10.txt", "3").write("sub-2_run-2.txt", "1");
-    lab.run().ok();
+    assert_eq!(lab.run().ok().tasks("cached"), 0);
     assert_eq!(lab.read("out/s/sub-2/run-10_b_scale-0.5_x.tsv"), "x\n3\n");
     let group = spaced(&lab, "out/s/group/x.tsv");
     assert!(
@@ -181,7 +181,8 @@ fn mistakes_are_refused_with_their_line_before_anything_runs() {
         let lab = step(parameters);
         lab.write("mean.awk", "").run().exits(2, &words);
     }
-    step("command = ['no-such-program']").run().exits(1, &["`no-such-program` is not on the worker's PATH"]);
+    let absent = step("command = ['no-such-program']").run();
+    assert_eq!(absent.exits(1, &["`no-such-program` is not on the worker's PATH"]).tasks("failed"), 1);
 }
 
 #[test]

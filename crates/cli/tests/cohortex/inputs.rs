@@ -30,7 +30,7 @@ fn one_broken_subject_fails_alone_and_only_it_and_the_group_run_after_the_fix() 
     add_subject(&lab, "02");
     let fixed = lab.run().ok();
     assert_eq!(fixed.tasks("cached"), failed.tasks("executed"));
-    assert_eq!((executed(&fixed)[0], executed(&fixed)[3]), (2, 0));
+    assert_eq!((executed(&fixed)[0], executed(&fixed)[3]), (1, 0));
 }
 
 #[test]

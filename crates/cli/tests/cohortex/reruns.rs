@@ -51,8 +51,8 @@ fn a_subject_or_more_permutations_cost_only_the_new_work() {
     add_subject(&lab, "04");
     let added = lab.run().ok();
     let per_subject = added.json()["steps"][1]["tasks"]["total"].as_u64().unwrap() - first[1];
-    // The subject's program and the stacked table; its fits and the group's tables; the comparison.
-    assert_eq!(executed(&added), [2, first[1] - 2 * per_subject, first[2], 0]);
+    // The subject's program; its fits and the group's tables; the comparison.
+    assert_eq!(executed(&added), [1, first[1] - 2 * per_subject, first[2], 0]);
 
     lab.edit("study.toml", "permutations = 40", "permutations = 48");
     assert_eq!(executed(&lab.run().ok()), [0, 0, 0, 2 + first[3] - 10]);

@@ -193,3 +193,83 @@ impl Drop for Child<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CString;
+    use std::path::{Path, PathBuf};
+    use std::sync::atomic::AtomicI32;
+
+    use cohortex_task::{Blob, Digest, RawFile};
+
+    use super::*;
+
+    /// A worker that stops at this time.
+    struct Worker(Instant);
+
+    impl Node for Worker {
+        fn stopping(&self) -> bool {
+            Instant::now() > self.0
+        }
+
+        fn memory(&self) -> u64 {
+            0
+        }
+
+        fn used(&self, _: f64, _: u64) {}
+
+        fn scratch(&self) -> &Path {
+            unreachable!()
+        }
+
+        fn gpus(&self) -> &[String] {
+            unreachable!()
+        }
+
+        fn path_of(&self, _: &Blob) -> Result<Option<PathBuf>> {
+            unreachable!()
+        }
+
+        fn digest_raw(&self, _: &RawFile) -> Result<Digest> {
+            unreachable!()
+        }
+
+        fn on_stop(&self, _: Option<Box<dyn FnOnce() + Send>>) {
+            unreachable!()
+        }
+    }
+
+    /// The ending and the bytes on each stream, which must not depend on the kernel having exit notices.
+    fn run(script: &str, limit: Option<Duration>, worker_life: Duration) -> (Ending, usize, usize) {
+        let [with, without] = [true, false].map(|has_notice| {
+            let (folder, group) = (tempfile::tempdir().unwrap(), Box::leak(Box::new(AtomicI32::new(0))));
+            let empty = std::fs::File::open("/dev/null").unwrap();
+            let mut launcher = Launcher::new(folder.path(), folder.path(), group, empty).unwrap();
+            let arguments = ["sh", "-c", script].map(|argument| CString::new(argument).unwrap());
+            let mut child = launcher.spawn("/bin/sh".as_ref(), &arguments, &[]).unwrap();
+            child.exit_notice.take_if(|_| !has_notice);
+            let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+            let streams = Streams { stdout: &mut stdout, stderr: &mut stderr };
+            (child.wait(streams, limit, &Worker(Instant::now() + worker_life)).unwrap(), stdout.len(), stderr.len())
+        });
+        assert_eq!(with, without, "{script}");
+        with
+    }
+
+    const LONG: Duration = Duration::from_secs(600);
+
+    #[test]
+    fn all_output_arrives_however_the_program_treats_its_pipes() {
+        let flood = "head -c 300000 /dev/zero >&2; head -c 65536 /dev/zero; exit 3";
+        assert_eq!(run(flood, None, LONG), (Ending::Exited(3), 65_536, 300_000));
+        assert_eq!(run("echo a; exec >&- 2>&-; sleep 0.1; exit 4", None, LONG), (Ending::Exited(4), 2, 0));
+        assert_eq!(run("sleep 600 & echo a", None, LONG), (Ending::Exited(0), 2, 0));
+    }
+
+    #[test]
+    fn a_program_that_is_stopped_has_neither_succeeded_nor_failed() {
+        assert_eq!(run("trap 'exit 0' TERM; sleep 600 & wait", None, TICK).0, Ending::Interrupted);
+        assert_eq!(run("kill -TERM $$", None, TICK).0, Ending::Interrupted, "Slurm's signal may reach it first");
+        assert_eq!(run("trap '' TERM; sleep 600", Some(TICK), LONG).0, Ending::TimedOut);
+    }
+}
