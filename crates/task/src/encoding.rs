@@ -4,7 +4,6 @@
 //! context down, so the walk in progress is a thread-local.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -32,15 +31,18 @@ thread_local! {
     static REFERENCES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
-fn walk<T: Serialize + ?Sized>(kind: Walk, value: &T, sink: &mut impl Write) {
-    let outer = WALK.replace(kind);
-    let written = rmp_serde::encode::write_named(sink, value);
+/// Every walk writes to a vector, so that each type's serialiser is compiled once.
+#[inline(never)]
+fn walk<T: Serialize + ?Sized>(kind: Walk, value: &T) -> Vec<u8> {
+    let (outer, mut bytes) = (WALK.replace(kind), Vec::with_capacity(512));
+    let written = rmp_serde::encode::write_named(&mut bytes, value);
     WALK.set(outer);
     written.expect("jobs and results are plain data");
+    bytes
 }
 
 pub(crate) fn dependencies<T: Serialize>(value: &T) -> Vec<Rc<dyn Dependency>> {
-    walk(Walk::Dependencies, value, &mut io::sink());
+    walk(Walk::Dependencies, value);
     DEPENDENCIES.take()
 }
 
@@ -61,7 +63,7 @@ pub(crate) fn note_blob(blob: &Blob) {
 
 /// The steps that a parameter struct's inputs refer to.
 pub(crate) fn references<T: Serialize>(parameters: &T) -> Vec<String> {
-    walk(Walk::References, parameters, &mut io::sink());
+    walk(Walk::References, parameters);
     REFERENCES.take()
 }
 
@@ -73,11 +75,7 @@ pub(crate) fn note_reference(step: &str) {
 
 /// The digest of a value without its [`Unkeyed`] parts.
 pub fn identity<T: Serialize + ?Sized>(value: &T) -> Digest {
-    let mut hasher = blake3::Hasher::new();
-    let mut buffered = BufWriter::with_capacity(1 << 10, &mut hasher);
-    walk(Walk::Identity, value, &mut buffered);
-    drop(buffered);
-    hasher.finalize().into()
+    Digest::of(&walk(Walk::Identity, value))
 }
 
 pub struct Encoded {
@@ -87,9 +85,7 @@ pub struct Encoded {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Encoded {
-    let mut bytes = Vec::with_capacity(256);
-    walk(Walk::Wire, value, &mut bytes);
-    Encoded { bytes: bytes.into_boxed_slice().into(), blobs: BLOBS.take() }
+    Encoded { bytes: walk(Walk::Wire, value).into_boxed_slice().into(), blobs: BLOBS.take() }
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
