@@ -103,7 +103,7 @@ impl Plan<'_> {
     }
 
     /// Sorted by path, each with the nodes that made it.
-    pub(super) fn results(&mut self) -> Result<Vec<(ResultFile, Vec<NodeId>)>> {
+    pub(crate) fn results(&mut self) -> Result<Vec<(ResultFile, Vec<NodeId>)>> {
         let (board, mut files) = (self.board.clone(), Vec::new());
         let study = &board.study;
         for (_, state) in study.steps.iter().zip(&board.steps).filter(|(step, _)| step.keep) {

@@ -186,7 +186,7 @@ fn simulate(seed: u64, rate: f64) -> (Digest, BTreeMap<String, i64>) {
         scheduler.restore(runtime.block_on(database.leases()).unwrap(), now);
         let mut dispatcher = Dispatcher::new(scheduler, database.clone(), Welcome::default());
         let raw = Arc::new(RawReader::new(runtime.handle().clone()));
-        let mut plan = Plan::new(study.clone(), catalogue.clone(), raw, &InlineOnly, &[]).unwrap();
+        let mut plan = Plan::new(study.clone(), catalogue.clone(), raw, &InlineOnly, &[], None).unwrap();
         let (inbox, mail) = mpsc::channel();
         let mut events = vec![Event::Open(1, inbox)];
         workers.iter_mut().for_each(|worker| worker.session = None);
@@ -216,7 +216,8 @@ fn simulate(seed: u64, rate: f64) -> (Digest, BTreeMap<String, i64>) {
         WHERE a.outcome = 'committed' AND b.id > a.id";
     assert_eq!(count(repeated)[0].1, 0, "seed {seed} leased a committed task");
     assert_eq!(count("SELECT 'x', COUNT(*) FROM leases")[0].1, 0, "seed {seed} left a lease");
-    let result = plan.record().unwrap().files.into_iter().find(|file| file.path == "a/group/group.txt");
+    let result =
+        plan.results().unwrap().into_iter().map(|(file, _)| file).find(|file| file.path == "a/group/group.txt");
     (
         result.unwrap().blob.digest,
         count("SELECT outcome, COUNT(*) FROM attempts GROUP BY outcome").into_iter().collect(),
