@@ -15,9 +15,13 @@ const STRONGEST_EDGES: usize = 2000;
 type Point = [f64; 2];
 
 pub fn draw(graph: &Graph, size: Size) -> Svg {
-    let mut svg = Svg::new(size.width(), size.height() * 1.1, size.font());
     let named = graph.nodes.len() <= size.pick(NAMED_NODES / 4, NAMED_NODES);
-    let labels: Vec<_> = graph.nodes.iter().map(|node| svg.shorten(&node.label, svg.width / 4.0)).collect();
+    // A column of names needs a line for each.
+    let in_column = |x: f32| graph.nodes.iter().filter(|node| node.position[0] == x).count();
+    let lines = graph.nodes.iter().filter(|_| named).map(|node| in_column(node.position[0])).max().unwrap_or(0);
+    let height = (size.height() * 1.1).max((2.4 * lines as f64 + 7.2) * size.font());
+    let mut svg = Svg::new(size.width(), height, size.font());
+    let labels: Vec<_> = graph.nodes.iter().map(|node| svg.shorten(&node.label, svg.width / 3.0)).collect();
     let half_size =
         |label: &String| if named { [svg.text_width(label) / 2.0 + 0.7 * svg.font, svg.font] } else { [4.0; 2] };
     let halves: Vec<Point> = labels.iter().map(half_size).collect();
