@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::foci::{Description, Experiment, Sample};
 
 /// Each group costs a Monte Carlo series and a dozen files.
-const MOST_GROUPS: usize = 1000;
+const MOST_GROUPS: usize = 200;
 
 /// Each group of a table with `experiment` and `group`, with its members' rows in that table.
 pub fn listed(table: &Table) -> Result<Vec<(String, Vec<usize>)>> {

@@ -74,7 +74,7 @@ impl AxialSlices {
             }
         }
         while planes.len() < SLICES.min(all.len()) {
-            let to_edge = |plane: usize| (plane + 1 - all.start).min(all.end - plane);
+            let to_edge = |plane: usize| (plane - all.start).min(all.end - 1 - plane) / 2 + 1;
             let room =
                 |&plane: &usize| planes.iter().map(|other| other.abs_diff(plane)).fold(to_edge(plane), usize::min);
             planes.extend(all.clone().max_by_key(room));

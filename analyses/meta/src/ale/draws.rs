@@ -8,9 +8,9 @@ use cohortex_numerics::vectorised;
 use cohortex_task::{Io, Later, Needs, Random, Result, Series};
 use serde::{Deserialize, Serialize};
 
-use super::bound::Bound;
+use super::bound::{Bound, Points};
 use super::observed::Forming;
-use crate::activation::Maps;
+use crate::activation::{Kernel, Maps};
 use crate::foci::{Experiment, Sample};
 use crate::mask::{LANES, Mask};
 
@@ -31,7 +31,8 @@ impl Series for Draws {
 
     fn block(&self) -> u64 {
         let in_2_mm_grids = self.sample.grid_voxels as f64 / 9e5;
-        crate::block_of(in_2_mm_grids * (1e5 + 150.0 * self.sample.foci as f64))
+        let foci = self.sample.foci as f64;
+        crate::block_of(in_2_mm_grids * (5e4 + foci * (100.0 + foci / 50.0).min(500.0)))
     }
 
     fn needs(&self) -> Needs {
@@ -58,7 +59,8 @@ pub fn maxima(
     let kernels: Vec<u32> = kernels.collect();
     let lattices = [1, 2].map(|factor| Lattice::grid(mask.cell_shape.map(|cells| factor * cells), connectivity));
     let [blobs, clusters] = lattices.each_ref().map(Clusters::new);
-    let mut bound = Bound::new(mask, maps.kernels(), forming.into());
+    let mut bound = Bound::new(mask, maps.kernels(), forming.into(), Points::Cells);
+    let affordable = affordable_visits(mask, maps.kernels(), &kernels);
     let mut search = Search {
         exact: Exact { mask, maps, forming, highest: 0.0, passing: Vec::new() },
         blobs,
@@ -73,9 +75,29 @@ pub fn maxima(
         places.clear();
         places.extend(chosen.iter().map(|&voxel| mask.places[voxel]));
         bound.paint(&places, &kernels);
+        // The bound decides only how long a draw takes. About half of the cells that it leaves get visited.
+        if index == draws.start {
+            search.list_cells(&bound, bound.level_of(forming));
+            if search.cells.len() / 2 > affordable {
+                bound = Bound::new(mask, search.exact.maps.kernels(), forming.into(), Points::Voxels);
+                bound.paint(&places, &kernels);
+            }
+        }
         search.run(&places, &bound)
     };
-    draws.map(draw).collect()
+    draws.clone().map(draw).collect()
+}
+
+/// The cells whose exact values take as long as painting the bound at every voxel. Dense foci need more, since their
+/// threshold is not far above their mean. The factors are processor cycles.
+fn affordable_visits(mask: &Mask, kernels: &[Kernel], kernel_of_focus: &[u32]) -> usize {
+    let (mut painting, mut visiting) = (12.0 * mask.cell_lanes.len() as f64, 100.0);
+    for &kernel in kernel_of_focus {
+        let [x, y, z] = [0, 1, 2].map(|axis| f64::from(2 * kernels[kernel as usize].radius(axis) + 1));
+        painting += 100.0 + 2.0 * (x + 12.0) / 16.0 * y * z;
+        visiting += 0.1 + 12.0 * (x * y * z / mask.voxels.len() as f64).min(1.0);
+    }
+    (painting / visiting) as usize
 }
 
 /// Finds a draw's maxima with exact values in as few cells as the bound allows.

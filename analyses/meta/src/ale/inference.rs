@@ -299,6 +299,7 @@ mod tests {
             errors[0] += u32::from(null.of_cluster(clusters[0].voxels.len()) <= 0.05);
             errors[1] += u32::from(null.of_voxel(ale.into_iter().fold(0.0, f32::max)) <= 0.05);
         }
+        println!("errors in 1,000, by cluster and by voxel: {errors:?}");
         // The central 99% of Binomial(1000, 0.05).
         assert!(errors.iter().all(|count| (33..=69).contains(count)), "{errors:?}");
     }

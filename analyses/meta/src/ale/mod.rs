@@ -221,7 +221,7 @@ impl Step for Ale {
                 alpha: self.alpha,
                 atlas: atlas.clone(),
             };
-            contrast.plan(&cx.part(format!("contrast {name}")));
+            contrast.plan(&cx.part(format!("subtraction {name}")));
         }
         Ok(())
     }

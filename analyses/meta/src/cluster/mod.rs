@@ -37,7 +37,7 @@ step_with_foci! {
         linkage: Linkage,
         /// The number of clusters, or the rule that chooses it.
         ///
-        /// `"gap"` takes the number that persists the longest. `"paper"` is the rule of Laird et al., which takes one more.
+        /// `"gap"` takes the number that persists the longest. `"paper"` is the rule of Laird et al., which tends to take one more.
         #[serde(default)]
         clusters: Rule,
         /// The least and the greatest number of clusters to consider.

@@ -15,9 +15,9 @@ use crate::mask::{LANES, Mask};
 
 /// In cells.
 const TILE: [usize; 3] = [4, 4, 2];
-/// A block of sums, `ROWS` × `PANEL`, fills twelve of AVX2's sixteen registers.
+/// A block of sums, `ROWS` × `PANEL`, fills nine of AVX2's registers. With twelve, the compiler spills one.
 const PANEL: usize = 24;
-const ROWS: usize = 4;
+const ROWS: usize = 3;
 /// The panels that stay in the second-level cache while all rows pass over them.
 const PANELS_IN_CACHE: usize = 8;
 

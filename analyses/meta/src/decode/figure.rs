@@ -2,13 +2,13 @@
 
 use cohortex_figure::{Colour, Content, Edge, Figure, Graph, GraphNode};
 
-/// More would not be legible.
-const MOST_LABELS: usize = 40;
+/// The report names no more.
+const MOST_NODES: usize = 40;
 
 /// A label that is significant for a group.
 pub struct Finding {
     pub group: usize,
-    /// With its field.
+    /// With its field, if another field has it too.
     pub label: String,
     pub likelihood_ratio: f64,
     /// The lower of the two corrected ones.
@@ -21,7 +21,7 @@ pub fn graph(groups: &[&str], mut findings: Vec<Finding>) -> Figure {
     let mut labels: indexmap::IndexMap<&str, Vec<&Finding>> = Default::default();
     findings.iter().for_each(|finding| labels.entry(&finding.label).or_default().push(finding));
     let count = labels.len();
-    labels.truncate(MOST_LABELS);
+    labels.truncate(MOST_NODES.saturating_sub(groups.len()).max(10));
     let middle = |own: &[&Finding]| own.iter().map(|finding| finding.group as f64).sum::<f64>() / own.len() as f64;
     labels.sort_by(|_, a, _, b| middle(a).total_cmp(&middle(b)));
 
@@ -43,8 +43,11 @@ pub fn graph(groups: &[&str], mut findings: Vec<Finding>) -> Figure {
         }));
         nodes.push(node(label, Colour::Muted, 1.0, index, labels.len()));
     }
-    let part =
-        if count > MOST_LABELS { format!(" The {MOST_LABELS} with the lowest p are drawn.") } else { String::new() };
+    let part = if count > labels.len() {
+        format!(" The {} with the lowest p are drawn.", labels.len())
+    } else {
+        String::new()
+    };
     let caption = match count {
         0 => "No label is significant for any group.".to_owned(),
         _ => format!(

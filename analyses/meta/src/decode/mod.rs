@@ -147,7 +147,8 @@ impl Job for TestLabels {
                         &posterior, &p[1], &corrected[1], &reverse,
                     ]);
                     if significant.contains(&true) {
-                        let label = if fields.len() > 1 { format!("{label} ({field})") } else { label.to_string() };
+                        let is_shared = fields.iter().filter(|(_, labels)| labels.contains_key(label)).count() > 1;
+                        let label = if is_shared { format!("{label} ({field})") } else { label.to_string() };
                         findings.push(Finding { group, label, likelihood_ratio, p: corrected[0].min(corrected[1]) });
                     }
                 }

@@ -38,9 +38,13 @@ struct Point {
 }
 
 /// The analyses in order, those without foci too.
-pub fn parse(text: &str, file: &str) -> Result<Vec<Reported>> {
+pub fn parse(text: &str, file: &str, warn: &mut dyn FnMut(String)) -> Result<Vec<Reported>> {
     let set: StudySet =
         serde_json::from_str(text).with_context(|| format!("{file} is not a valid NIMADS study set"))?;
+    let mut bare = set.studies.iter().filter(|study| study.analyses.as_ref().is_none_or(Vec::is_empty));
+    if let Some(first) = bare.next() {
+        warn(format!("{file}: {} of the studies have no analyses, such as `{}`", 1 + bare.count(), spelled(&first.id)));
+    }
     let mut experiments = Vec::new();
     for study in set.studies {
         for analysis in study.analyses.unwrap_or_default() {
@@ -93,7 +97,7 @@ mod tests {
             {"id": "b", "metadata": {"sample_sizes": []}, "points": [{"coordinates": [1, 2, 3.5], "space": "TAL"}]}
         ]}, {"id": "none", "analyses": null}]}"#;
         let found: Vec<_> =
-            parse(text, "set.json").unwrap().into_iter().map(|e| (e.name, e.subjects, e.foci)).collect();
+            parse(text, "set.json", &mut drop).unwrap().into_iter().map(|e| (e.name, e.subjects, e.foci)).collect();
         let focus = ([1.0, 2.0, 3.5], Some(Space::Talairach));
         assert_eq!(found, [("s-1".into(), Some(12.5), vec![]), ("s-b".into(), Some(30.0), vec![focus])]);
     }
@@ -102,7 +106,7 @@ mod tests {
     fn a_malformed_point_is_refused_with_its_line() {
         let text =
             "{\"studies\": [{\"id\": \"s\", \"analyses\": [{\"points\": [\n{\"coordinates\": [1, null, 3]}]}]}]}";
-        let error = format!("{:#}", parse(text, "set.json").unwrap_err());
+        let error = format!("{:#}", parse(text, "set.json", &mut drop).unwrap_err());
         assert!(error.contains("set.json") && error.contains("line 2"), "{error}");
     }
 }

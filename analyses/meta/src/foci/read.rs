@@ -268,8 +268,12 @@ impl Job for ReadFoci {
 impl ReadFoci {
     fn own_mask(&self, io: &Io, file: &VolumeFile) -> Result<Mask> {
         let mut image = file.read_single(io)?;
-        // Results say which space they are in, whatever the mask's header said.
-        image.header.space = if self.reading.space == Space::Mni { 4 } else { 3 };
+        // NIfTI's codes. Headers are often wrong, so `space` decides.
+        let (own, other) = if self.reading.space == Space::Mni { (4, 3) } else { (3, 4) };
+        if std::mem::replace(&mut image.header.space, own) == other {
+            let space = self.reading.space.name();
+            io.warn(format!("{file} is taken to be in {space} space, though its header says otherwise; check `space`"));
+        }
         Mask::of_image(&image).with_context(|| format!("the mask {file}"))
     }
 
@@ -283,9 +287,9 @@ impl ReadFoci {
         };
         let mut rows = Vec::new();
         for (file, entry) in &self.files {
-            let (with_foci, empty): (Vec<_>, Vec<_>) =
-                read_file(io, file)?.into_iter().partition(|e| !e.foci.is_empty());
-            ensure!(!with_foci.is_empty(), "{file} has no foci");
+            let listed = read_file(io, file)?;
+            ensure!(!listed.is_empty(), "{file} has no experiments");
+            let (with_foci, empty): (Vec<_>, Vec<_>) = listed.into_iter().partition(|own| !own.foci.is_empty());
             for Reported { place, name, .. } in empty {
                 io.warn(format!("{place}: `{name}` has no foci, so it is left out"));
             }
@@ -296,6 +300,7 @@ impl ReadFoci {
                 rows.push(Row { reported, file, entry: *entry, subjects, fwhm, voxels });
             }
         }
+        ensure!(!rows.is_empty(), "no experiment of {} has foci", self.files[0].0);
         make_distinct(&mut rows.iter_mut().map(|row| &mut row.reported.name).collect::<Vec<_>>());
         Ok(rows)
     }
@@ -323,7 +328,7 @@ fn read_file(io: &Io, file: &File) -> Result<Vec<Reported>> {
     }
     let bytes = io.read(file)?;
     match file.ends_with(".json") {
-        true => nimads::parse(&text::decode(&bytes), &file.shown),
+        true => nimads::parse(&text::decode(&bytes), &file.shown, &mut |warning| io.warn(warning)),
         false => sleuth::parse(&text::decode(&bytes), &file.shown, &mut |warning| io.warn(warning)),
     }
 }

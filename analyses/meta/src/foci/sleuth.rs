@@ -1,6 +1,6 @@
 //! Sleuth's text format, as people edit it and as spreadsheets save it.
 
-use cohortex_task::{Context, Result, ensure};
+use cohortex_task::{Context, Result};
 
 use super::{Reported, Space};
 
@@ -33,7 +33,7 @@ pub fn parse(text: &str, file: &str, warn: &mut dyn FnMut(String)) -> Result<Vec
             let point = focus(line).with_context(|| {
                 format!(
                     "{file}, line {number}: `{line:.60}` is not a focus; write three numbers with decimal points, or \
-                     start a comment with `//`"
+                     start a comment with `//` (a table's name must end in `.tsv` or `.csv`)"
                 )
             })?;
             let (space, later_name) = (parser.space, parser.next.take());
@@ -53,7 +53,6 @@ pub fn parse(text: &str, file: &str, warn: &mut dyn FnMut(String)) -> Result<Vec
         after_blank = false;
     }
     parser.done.extend(parser.current);
-    ensure!(parser.done.iter().any(|experiment| !experiment.foci.is_empty()), "{file} has no foci");
     Ok(parser.done)
 }
 
@@ -138,6 +137,11 @@ fn number(text: &str) -> Option<f64> {
 }
 
 fn focus(line: &str) -> Option<[f64; 3]> {
+    // Between digits, and beside another separator, a comma is a decimal one: `1,5;2` lacks a number.
+    let joins_digits = |three: &[u8]| three[0].is_ascii_digit() && three[1] == b',' && three[2].is_ascii_digit();
+    if line.contains(['\t', ';']) && line.as_bytes().windows(3).any(joins_digits) {
+        return None;
+    }
     let mut numbers = line.split(is_separator).filter(|part| !part.is_empty()).map(number);
     let point = [numbers.next()??, numbers.next()??, numbers.next()??];
     numbers.next().is_none().then_some(point)
@@ -196,6 +200,7 @@ mod tests {
             "1 2",
             "1 2 3 4",
             "1,5 2,5 3,5",
+            "1,5\t2",
             "1 nan 3",
             "1 - 2 3",
             "1 \u{2212}-2 3",

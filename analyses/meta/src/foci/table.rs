@@ -8,16 +8,19 @@ use super::{Attribute, Reported, Space};
 
 /// The experiments in the order of their first rows. A row without any coordinate reports no focus.
 pub fn parse(table: &Table) -> Result<Vec<Reported>> {
-    let mut rows_of: IndexMap<&str, Vec<usize>> = IndexMap::new();
-    for (row, name) in table.column("experiment")?.iter().enumerate() {
+    let mut rows_of: IndexMap<Vec<&str>, Vec<usize>> = IndexMap::new();
+    let names = table.column("experiment")?;
+    for (row, name) in names.iter().enumerate() {
         ensure!(!name.is_empty(), "{}: the focus has no `experiment`; name it in every row", table.place(row));
-        rows_of.entry(name).or_default().push(row);
+        // A no-break or doubled space must not split an experiment.
+        rows_of.entry(name.split_whitespace().collect()).or_default().push(row);
     }
     let axes = [table.numbers("x")?, table.numbers("y")?, table.numbers("z")?];
     let sizes = if table.has("subjects") { table.numbers("subjects")? } else { vec![f64::NAN; table.len()] };
     let spaces = table.has("space").then(|| table.column("space")).transpose()?;
     let mut experiments = Vec::new();
-    for (name, rows) in rows_of {
+    for rows in rows_of.into_values() {
+        let name = names.get(rows[0]);
         let mut experiment = Reported { name: name.to_owned(), place: table.place(rows[0]), ..Reported::default() };
         for &row in &rows {
             let point = [axes[0][row], axes[1][row], axes[2][row]];
@@ -60,7 +63,7 @@ mod tests {
 
     #[test]
     fn rows_of_one_name_are_one_experiment() {
-        let experiments = read("b;1,5;2;3;12;MNI;2001\na;;;;9;;2002\nb;4;5;6;;tal;\n").unwrap();
+        let experiments = read("b 1;1,5;2;3;12;MNI;2001\na;;;;9;;2002\nb\u{a0}1;4;5;6;;tal;\n").unwrap();
         assert_eq!(
             experiments[0].foci,
             [([1.5, 2.0, 3.0], Some(Space::Mni)), ([4.0, 5.0, 6.0], Some(Space::Talairach))]

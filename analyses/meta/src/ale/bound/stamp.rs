@@ -1,12 +1,13 @@
-//! A kernel at the centres of cells, in fixed point that always rounds up.
+//! A kernel at the points of a canvas, in fixed point that always rounds up.
 
+use super::Points;
 use super::row::{Instructions, Row, WIDTH};
 use crate::activation::Kernel;
 
-/// A profile at the centres of the cells that it reaches, if it starts at a cell's first voxel and at its second.
+/// A profile at the points that it reaches, if it starts at a cell's first voxel and at its second.
 type Halves<T> = [Vec<T>; 2];
 
-/// A kernel in u, raised until interpolation between the centres reaches it at every voxel.
+/// A kernel in u, raised until interpolation between the points reaches it at every voxel.
 pub struct Raised {
     radius: [usize; 3],
     /// With a highest value of 1.
@@ -15,12 +16,15 @@ pub struct Raised {
 }
 
 impl Raised {
-    pub fn new(kernel: &Kernel) -> Self {
+    pub fn new(kernel: &Kernel, points: Points) -> Self {
         // u grows faster than the kernel, most of all at its peak. The last factor covers the rounding of f32, and
         // weights that end at 32767 where 32768 would be 1.
         let mut peak = to_u(kernel.peak()) / kernel.peak() * 1.0002;
         let profiles = [0, 1, 2].map(|axis| {
-            let mut halves = [0, 1].map(|half| raised(kernel, axis, half));
+            let mut halves = [0, 1].map(|half| match points {
+                Points::Voxels => (-kernel.radius(axis)..=kernel.radius(axis)).map(|d| kernel.at(axis, d)).collect(),
+                Points::Cells => raised(kernel, axis, half),
+            });
             let height = halves.iter().flatten().copied().fold(0.0, f64::max);
             halves.iter_mut().flatten().for_each(|value| *value /= height);
             peak *= height;
@@ -73,17 +77,18 @@ pub struct Stamp {
 impl Stamp {
     /// Adds the part from `skip` along x to `target`, whose planes have `rows` rows.
     #[inline(always)]
-    pub fn add_to(&self, with: impl Instructions, halves: [u8; 3], skip: usize, target: &mut [Row], rows: usize) {
-        let across = Row::load(&self.across[usize::from(halves[0] % 2)][skip..]);
-        let (along, up) = (&self.along[usize::from(halves[1] % 2)][..], &self.up[usize::from(halves[2] % 2)][..]);
-        // At 2 mm a kernel has nine or ten rows, which stay in registers.
+    pub fn add_to(&self, with: impl Instructions, halves: u8, skip: usize, target: &mut [Row], rows: usize) {
+        let across = Row::load(&self.across[usize::from(halves & 1)][skip..]);
+        let (along, up) = (&self.along[usize::from(halves >> 1 & 1)][..], &self.up[usize::from(halves >> 2 & 1)][..]);
+        // At 2 mm a stamp has nine or ten rows, which stay in registers; at every voxel, seventeen or nineteen.
         let mut row = 0;
         while row < along.len() {
             let (along, target) = (&along[row..], &mut target[row..]);
             row += match along.len() {
+                9 | 17 => add_rows::<9>(with, across, along, up, target, rows),
                 10.. => add_rows::<10>(with, across, along, up, target, rows),
-                9 => add_rows::<9>(with, across, along, up, target, rows),
-                3..9 => add_rows::<3>(with, across, along, up, target, rows),
+                8 => add_rows::<8>(with, across, along, up, target, rows),
+                3..8 => add_rows::<3>(with, across, along, up, target, rows),
                 _ => add_rows::<1>(with, across, along, up, target, rows),
             };
         }

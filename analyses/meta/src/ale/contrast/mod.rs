@@ -12,7 +12,7 @@ use std::ops::Range;
 use cohortex_imaging::AtlasFiles;
 use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice};
 use cohortex_numerics::permutation::significant_rank;
-use cohortex_task::{Blob, Cx, Io, Job, Jobs, Later, Needs, Result, Series, bail};
+use cohortex_task::{Blob, Cx, INLINE_LIMIT, Io, Job, Jobs, Later, Needs, Result, Series, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -139,9 +139,10 @@ impl Job for Pool {
         let both = get_all(io, &first_map.ale)?.into_iter().zip(get_all(io, &second_map.ale)?);
         let voxels: Vec<u32> = (0..).zip(both).filter(|&(_, (a, b))| is_tested(a, b)).map(|(place, _)| place).collect();
         let sample = first.with(io, &experiments)?;
-        // About a fiftieth of the foci reach a voxel. Below some hundred voxels, drawing the shuffles would be most of a task.
+        // About a fiftieth of the foci reach a voxel. A part too large to travel inside its handles keeps the jobs
+        // that list all parts small.
         let work = (sample.foci / 50 + 30).min(sample.count + 30) * (self.shuffles as usize + 2000);
-        let part = (2_000_000_000 / work).max(256);
+        let part = (2_000_000_000 / work).max(INLINE_LIMIT / size_of::<u32>() + 1);
         Ok(Pooled {
             sample,
             sizes: [first.count, second.count],

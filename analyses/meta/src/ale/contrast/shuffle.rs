@@ -288,6 +288,7 @@ mod tests {
             });
             errors += u32::from(null.p_at_least(largest_cluster(&mut clusters, &observed).into()) <= 0.05);
         }
+        println!("errors in 1,000: {errors}");
         // The central 99% of Binomial(1000, 0.05).
         assert!((33..=69).contains(&errors), "{errors}");
     }
