@@ -1,5 +1,6 @@
 //! Tables, row expressions, arrays, images and recordings.
 
+pub mod array;
 pub mod binary;
 pub mod eeg;
 pub mod expr;

@@ -57,6 +57,17 @@ pub fn ln(x: f64) -> f64 {
     if x < f64::MIN_POSITIVE { small } else { value }
 }
 
+/// For positive, normal, finite arguments only.
+#[inline(always)]
+pub fn ln_f32(x: f32) -> f32 {
+    const LEAST: u32 = (FRAC_1_SQRT_2 as f32).to_bits();
+    let moved = x.to_bits().wrapping_sub(LEAST);
+    let m = f32::from_bits((moved & ((1 << 23) - 1)) + LEAST);
+    let t = (m - 1.0) / (m + 1.0);
+    let s = t * t;
+    ((moved as i32 >> 23) as f32).mul_add(LN_2 as f32, t * horner!(s; 2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,6 +82,7 @@ mod tests {
             }
             let x = (x / 8.2) as f32;
             assert!((f64::from(exp_f32(x)) / f64::from(x).exp() - 1.0).abs() < 1.5e-7, "exp_f32 {x}");
+            assert!((ln_f32(x.exp()) - x).abs() < 3e-7 * x.abs().max(1.0), "ln_f32 {x}");
         }
     }
 
