@@ -54,7 +54,8 @@ async function load() {
 }
 
 function show({ overview, status, grid, attempts, report }) {
-  draw("runs", { list: overview.runs.map(({ run, study, state }) => ({ run, study, state })), chosen: status?.run });
+  const newest = overview.runs.map((listed) => (listed.run === status?.run ? status : listed));
+  draw("runs", { list: newest.map(({ run, study, state }) => ({ run, study, state })), chosen: status?.run });
   draw("title", status ?? null);
   draw("workers", { workers: overview.workers, allocations: overview.allocations });
   document.querySelectorAll(".of-run").forEach((section) => (section.hidden = !status));

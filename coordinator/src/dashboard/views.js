@@ -8,7 +8,8 @@ export function element(tag, properties, ...children) {
 
 const number = (value) => value.toLocaleString("en");
 const gibibytes = (bytes) => `${(bytes / 2 ** 30).toFixed(1)} GiB`;
-const settled = (tasks) => tasks.executed + tasks.cached + tasks.failed + tasks.blocked;
+const done = (tasks) => tasks.executed + tasks.cached;
+const settled = (tasks) => done(tasks) + tasks.failed + tasks.blocked;
 
 function duration(seconds) {
   if (seconds == null) return "";
@@ -17,7 +18,7 @@ function duration(seconds) {
 }
 
 function bar(tasks) {
-  const shares = { done: tasks.executed + tasks.cached, failed: tasks.failed, blocked: tasks.blocked };
+  const shares = { done: done(tasks), failed: tasks.failed, blocked: tasks.blocked };
   return element("div", { className: "bar" }, Object.entries(shares).map(([className, count]) => {
     const part = element("i", { className });
     part.style.width = count ? `max(3px, ${(100 * count) / tasks.total}%)` : 0;
@@ -46,9 +47,10 @@ export function progress(run) {
   if (!run?.tasks) return [];
   const { tasks } = run;
   const facts = [
-    `${number(settled(tasks))} of ${number(tasks.total)} tasks`,
+    `${number(done(tasks))} of ${number(tasks.total)} tasks done`,
     tasks.cached && `${number(tasks.cached)} from earlier runs`,
     tasks.failed && `${number(tasks.failed)} failed`,
+    tasks.blocked && `${number(tasks.blocked)} blocked`,
     run.ended ? `took ${duration(run.ended - run.submitted)}` : run.seconds_left && `about ${duration(run.seconds_left)} left`,
     `submitted ${new Date(1000 * run.submitted).toLocaleString()}`,
   ];
@@ -64,7 +66,7 @@ function stepState({ tasks, waits_for }, live) {
   if (tasks.failed) return "failed";
   if (tasks.blocked) return "blocked";
   if (!waits_for && settled(tasks) === tasks.total && (tasks.total || !live)) return "done";
-  return live && settled(tasks) ? "running" : "waiting";
+  return live && tasks.executed ? "running" : "waiting";
 }
 
 // Each step stands one column right of the last that it needs.
@@ -91,7 +93,7 @@ export function steps({ list, live }) {
       const detour = dip ? `c20 0 10 ${dip} 40 ${dip}H${to.x - 40}` : "";
       curves.push(`M${x} ${y}${detour}C${to.x - 20} ${y + dip} ${to.x - 20} ${middle} ${to.x} ${middle}`);
     }
-    const detail = step.waits_for ? `waits for ${step.waits_for}` : `${number(settled(step.tasks))} of ${number(step.tasks.total)}`;
+    const detail = step.waits_for ? `waits for ${step.waits_for}` : `${number(done(step.tasks))} of ${number(step.tasks.total)}`;
     const card = element(
       "div", { className: `step ${stepState(step, live)}`, title: step.name },
       element("b", {}, step.name), element("small", {}, step.analysis), bar(step.tasks), element("small", {}, detail),

@@ -1,8 +1,9 @@
 //! The part of a lineage that some results come from, with like tasks folded together.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
-use cohortex_task::{Label, NodeId};
+use cohortex_task::NodeId;
 
 use crate::text::count;
 use crate::{Lineage, Node, Operation, RawInput, Setback, Step, Work};
@@ -57,7 +58,7 @@ impl<'a> Graph<'a> {
     }
 
     pub fn behind(lineage: &'a Lineage, roots: impl IntoIterator<Item = NodeId>, fold: Fold) -> Self {
-        let (mut groups, mut raw, mut known) = (Vec::new(), Vec::<Vec<u32>>::new(), HashMap::new());
+        let (mut groups, mut raw, mut known) = (Vec::new(), Vec::<Vec<u32>>::new(), BTreeMap::new());
         let mut group_of = vec![None; lineage.nodes.len()];
         for ((id, node), _) in
             lineage.nodes.iter().enumerate().zip(lineage.ancestry(roots)).filter(|(_, needed)| *needed)
@@ -138,14 +139,17 @@ impl<'a> Group<'a> {
 
     /// Such as `decode: eeg.decode.null, 12 subjects, 6,000 draws in 48 blocks`.
     pub fn name(&self) -> String {
-        let mut subjects: Vec<&Label> = self.nodes.iter().filter_map(|node| node.labels.subject.as_ref()).collect();
-        subjects.sort_unstable_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+        // Sorting the names themselves would jump about in memory.
+        let hasher = RandomState::new();
+        let names = || self.nodes.iter().filter_map(|node| node.labels.subject.as_ref());
+        let mut subjects: Vec<u64> = names().map(|subject| hasher.hash_one(subject)).collect();
+        subjects.sort_unstable();
         subjects.dedup();
         let mut parts = vec![format!("{}: {}", self.step.name, self.operation.name)];
         parts.push(match (&self.nodes[..], &subjects[..]) {
             ([only], _) => only.about(),
             (_, []) => String::new(),
-            (_, [subject]) => format!("sub-{subject}"),
+            (_, [_]) => names().take(1).map(|subject| format!("sub-{subject}")).collect(),
             _ => count(subjects.len() as u64, "subject"),
         });
         if self.draws > 0 {

@@ -13,9 +13,12 @@ mod svg;
 mod table;
 mod ticks;
 
+use std::collections::BTreeSet;
+
 use cohortex_figure::Content;
 
 pub use number::rounded;
+pub use svg::Escaped;
 
 /// A group's figure is large, and takes the room of four subjects' small ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +54,8 @@ pub struct Drawing {
     pub legend: Vec<String>,
 }
 
-/// A legend that equals `known_legend` is kept out of view until the drawing is enlarged or saved.
-pub fn draw(title: &str, content: &Content, size: Size, known_legend: &[String]) -> Drawing {
+/// A legend that adds nothing to `known_legend` is kept out of view until the drawing is enlarged or saved.
+pub fn draw(title: &str, content: &Content, size: Size, known_legend: &BTreeSet<String>) -> Drawing {
     let (svg, legend) = match content {
         Content::Plot(data) => plot::draw(data, size),
         Content::Heatmap(data) => (heatmap::draw(data, size), Vec::new()),
@@ -62,5 +65,10 @@ pub fn draw(title: &str, content: &Content, size: Size, known_legend: &[String])
         Content::Table(data) => return table::draw(data, size),
     };
     let wide = svg.width > size.width();
-    Drawing { markup: svg.finish(title, legend != known_legend), wide, is_svg: true, legend }
+    Drawing {
+        markup: svg.finish(title, legend.iter().any(|name| !known_legend.contains(name))),
+        wide,
+        is_svg: true,
+        legend,
+    }
 }

@@ -9,6 +9,7 @@ use cohortex_task::outline::{Outline, StepOutline};
 use cohortex_task::text::{self, escape_path, flatten_parameters, time_text};
 use cohortex_task::{Blob, Result};
 
+use crate::draw::{Escaped, rounded};
 use gallery::Gallery;
 use people::Remarks;
 
@@ -90,10 +91,21 @@ fn count(number: usize, noun: &str) -> String {
     text::count(number as u64, noun)
 }
 
+/// Text as markup, with what stands in backticks set as code.
+fn prose(text: &str) -> String {
+    let parts: Vec<_> = text.split('`').collect();
+    let markup = |(at, part): (usize, &&str)| match at % 2 {
+        0 => Escaped(part).to_string(),
+        _ if at + 1 < parts.len() => format!("<code>{}</code>", Escaped(part)),
+        _ => format!("`{}", Escaped(part)),
+    };
+    parts.iter().enumerate().map(markup).collect()
+}
+
 fn core_hours(cpu_seconds: f64) -> String {
     match cpu_seconds / 3600.0 {
         ..0.001 => format!("{} of processor time", time_text(cpu_seconds)),
-        hours => format!("{} core-hours", crate::draw::rounded(hours, 3)),
+        hours => format!("{} core-hours", rounded(hours, 3)),
     }
 }
 

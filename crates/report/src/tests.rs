@@ -84,7 +84,7 @@ proptest! {
     ) {
         let axis = Axis { label: "x".into(), range, categories: vec!["c".into(); 2 * named as usize], log };
         for content in contents(&a, &b, columns, "t", &axis) {
-            let markup = draw("t", &content, if small { Size::Small } else { Size::Large }, &[]).markup;
+            let markup = draw("t", &content, if small { Size::Small } else { Size::Large }, &Default::default()).markup;
             prop_assert!(markup.len() < 30_000 && !markup.contains(r#"width="-"#) && !markup.contains(r#"height="-"#), "{markup}");
         }
     }
@@ -94,7 +94,7 @@ proptest! {
 fn a_point_lands_on_its_ticks() {
     let layers = vec![Layer::new("", Colour::Series(0), Mark::Points { x: vec![4.0], y: vec![30.0] })];
     let plot = Plot { x: Axis::new("").range(0.0, 7.0), y: Axis::new("").range(10.0, 80.0), layers };
-    let markup = draw("", &Content::Plot(plot), Size::Large, &[]).markup;
+    let markup = draw("", &Content::Plot(plot), Size::Large, &Default::default()).markup;
     let number_after = |text: &str, start: &str| -> f64 {
         text.rsplit_once(start).unwrap().1.split(['"', ' ', 'l']).next().unwrap().parse().unwrap()
     };
@@ -109,7 +109,7 @@ fn a_point_lands_on_its_ticks() {
 
 #[test]
 fn users_text_stays_text() {
-    let text = "\"'><b>&";
+    let text = "\"'><b>&`<b>&`";
     let axis = Axis::new(text).categories([text]);
     let figures: Vec<_> = (contents(&[0.0, 1.0], &[0.5, 1.0], 1, text, &axis).into_iter())
         .map(|content| Figure::new(text, content).caption(text).source(text))
@@ -132,7 +132,12 @@ fn users_text_stays_text() {
     };
     let page = render(text, vec![step]);
     assert!(page.matches("&#60;b&#62;&#38;").count() > 100);
-    assert!(!page.contains("'><") && !page.contains("<b>&<") && !page.contains("href=\"javascript"));
+    assert!(
+        !page.contains("'><")
+            && !page.contains("<b>&<")
+            && !page.contains("<code><b>")
+            && !page.contains("href=\"javascript")
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::host::{Draws, Host, Order, Scope};
-use crate::later::when_all;
+use crate::later::{causes, when_all};
 use crate::{Blob, Blocked, Blocks, Input, Job, Kind, Label, Labels, Later, Matches, Membership, Needs};
 use crate::{Random, Series, Source, encoding};
 
@@ -239,7 +239,9 @@ impl Cx {
         let (cx, result) = (self.clone(), Later::<T>::unsettled());
         let target = result.clone();
         self.host.announce(op, count);
-        when_all(encoding::dependencies(&job), move |blocked, inputs| {
+        let causes = causes();
+        when_all(encoding::dependencies(&job), move |blocked, mut inputs| {
+            inputs.extend(causes.iter());
             if let Some(why) = blocked {
                 cx.host.withdraw(op, count, why);
                 return target.settle(Err(why), Rc::default());

@@ -14,6 +14,18 @@ pub type NodeId = u32;
 /// The nodes whose results a value was made from.
 pub(crate) type Origins = Rc<[NodeId]>;
 
+/// Past this many, the origins of a `then` are listed only by its result, and not by each task that it orders.
+const MOST_CAUSES: usize = 256;
+
+thread_local! {
+    static CAUSES: RefCell<Origins> = RefCell::default();
+}
+
+/// The nodes whose results the running [`Later::then`] was given, which the tasks that it orders depend on.
+pub(crate) fn causes() -> Origins {
+    CAUSES.with_borrow(Clone::clone)
+}
+
 pub(crate) trait Dependency {
     fn when_settled(&self, action: Box<dyn FnOnce()>);
     fn is_settled(&self) -> bool;
@@ -138,9 +150,18 @@ impl<T: 'static> Later<T> {
     pub fn then<U: Clone + 'static>(&self, next: impl FnOnce(&T) -> Later<U> + 'static) -> Later<U> {
         let result = Later::<U>::unsettled();
         let target = result.clone();
+        let outer = causes();
         self.when_settled(move |value, first| {
             let first = first.clone();
-            value.map_or_else(Later::blocked, next).when_settled(move |value, second| {
+            let within = match outer.len() {
+                known if known + first.len() > MOST_CAUSES => outer,
+                0 => first.clone(),
+                _ => outer.iter().chain(first.iter()).copied().collect(),
+            };
+            let before = CAUSES.replace(within);
+            let inner = value.map_or_else(Later::blocked, next);
+            CAUSES.set(before);
+            inner.when_settled(move |value, second| {
                 target.settle(value.cloned(), first.iter().chain(second.iter()).copied().collect());
             });
         });
@@ -225,6 +246,16 @@ mod tests {
         a.settle(Ok(1), [3].into());
         assert_eq!(*sum, 13);
         assert!(sum.0.origins().contains(&3) && sum.0.origins().contains(&7));
+    }
+
+    #[test]
+    fn work_inside_then_knows_what_led_to_it() {
+        let (a, b) = (Later::<u32>::unsettled(), Later::<u32>::unsettled());
+        let inner = b.clone();
+        let seen = a.then(move |_| inner.then(|_| Later::ready(causes())));
+        a.settle(Ok(1), [3].into());
+        b.settle(Ok(2), [7].into());
+        assert_eq!((&seen[..], &causes()[..]), (&[3, 7][..], &[][..]));
     }
 
     #[test]

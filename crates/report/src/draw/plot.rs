@@ -130,13 +130,17 @@ fn paint(svg: &mut Svg, path: &Path, layer: &Layer, size: Size) {
     let (colour, muted) = (colour::of(layer.colour), layer.colour == Colour::Muted);
     match &layer.mark {
         Mark::Line { .. } if muted => svg.stroke(path, colour, 1.0, r#" stroke-opacity="0.7""#),
+        // Such as a line for each channel.
+        Mark::Line { y, .. } if y.iter().filter(|y| y.is_nan()).count() > 2 && y.len() > 100 => {
+            svg.stroke(path, colour, 0.8, "")
+        }
         Mark::Line { .. } => svg.stroke(path, colour, size.pick(1.5, 2.0), colour::dashes(layer.colour)),
         Mark::Band { .. } => svg.fill(path, colour, if muted { 0.3 } else { 0.2 }),
         Mark::Points { x, .. } => {
             let diameter = size.pick(5.0, 7.0) * (60.0 / x.len() as f64).powf(0.25).clamp(0.35, 1.0);
             svg.stroke(path, colour, diameter, r#" stroke-opacity="0.85""#);
         }
-        Mark::Bars { .. } => svg.fill(path, colour, if muted { 0.6 } else { 0.85 }),
+        Mark::Bars { .. } => svg.fill(path, colour, if muted { 0.6 } else { 1.0 }),
         Mark::ErrorBars { .. } => svg.stroke(path, colour, 1.2, ""),
         Mark::Horizontal(_) | Mark::Vertical(_) => svg.stroke(path, colour, if muted { 1.0 } else { 1.3 }, DASHED),
         Mark::Spans(_) => svg.fill(path, colour, 0.13),

@@ -11,8 +11,10 @@ pub struct Escaped<'a>(pub &'a str);
 
 impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // XML has no way to write control characters.
-        self.0.split(char::is_control).try_for_each(|part| Html.write_escaped_str(&mut *f, part))
+        // XML has no way to write most control characters.
+        self.0
+            .split(|c: char| c.is_control() && !matches!(c, '\n' | '\t'))
+            .try_for_each(|part| Html.write_escaped_str(&mut *f, part))
     }
 }
 

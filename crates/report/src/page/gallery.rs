@@ -1,5 +1,7 @@
 //! Sets a step's figures of one title side by side: the group's, then each subject's.
 
+use std::collections::BTreeSet;
+
 use cohortex_figure::Figure;
 use cohortex_task::Result;
 use cohortex_task::outline::{Figures, StepOutline};
@@ -12,12 +14,15 @@ const OPEN_PANELS: usize = 12;
 /// Bounds the page of a cohort with many runs or models.
 const MOST_PANELS: usize = 400;
 
+#[derive(Default)]
 pub struct Gallery {
     pub title: String,
     /// What all the subjects' panels would say.
     pub shared_caption: String,
     pub panels: Vec<Panel>,
     pub omitted: usize,
+    /// The entries that a subject's panel has already shown.
+    legend: BTreeSet<String>,
 }
 
 pub struct Panel {
@@ -57,9 +62,11 @@ impl Gallery {
         let owner = if is_group && !step.included.is_empty() { "group".into() } else { shown.labels.to_string() };
         let whose = format!("{owner} {}", shown.part.as_deref().unwrap_or_default()).trim().to_owned();
         let large = is_group || (step.included.len() == 1 && shown.labels.run_id().is_none());
-        let known_legend = self.panels.last().filter(|last| !last.large).map_or(&[][..], |last| &last.drawing.legend);
         let title = if whose.is_empty() { self.title.clone() } else { format!("{}, {whose}", self.title) };
-        let drawing = draw(&title, &figure.content, if large { Size::Large } else { Size::Small }, known_legend);
+        let drawing = draw(&title, &figure.content, if large { Size::Large } else { Size::Small }, &self.legend);
+        if !large {
+            self.legend.extend(drawing.legend.iter().cloned());
+        }
         let source = figure.source.and_then(|name| result_named(step, shown, &name)).map(|file| address(step, &file));
         self.panels.push(Panel { whose, caption: figure.caption, large, drawing, source });
     }
@@ -81,7 +88,7 @@ pub fn of_step(step: &StepOutline, read: ReadFigures) -> Result<Vec<Gallery>> {
         for figure in read(&shown.blob)? {
             let place = galleries.iter().position(|gallery| gallery.title == figure.title).unwrap_or_else(|| {
                 let title = figure.title.clone();
-                galleries.push(Gallery { title, shared_caption: String::new(), panels: Vec::new(), omitted: 0 });
+                galleries.push(Gallery { title, ..Gallery::default() });
                 galleries.len() - 1
             });
             galleries[place].add(step, shown, figure);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::{Result, bail};
+use cohortex_task::text::count;
 use cohortex_task::{Labels, suggestion};
 
 use super::classes;
@@ -37,7 +38,8 @@ pub fn write(survey: &Survey, data: &str, task: Option<&str>) -> Result<Draft> {
     let recording = commonest(EEG);
     let main = recording.or_else(|| OTHER.iter().find_map(|ending| commonest(&[ending]))).expect("any name ends in ``");
     let (files, subjects) = (survey.patterns[main].len(), survey.subjects(main).len());
-    let summary = format!("{files} files of {subjects} subjects like {}", quoted(main));
+    let summary =
+        format!("{} of {} like {}", count(files as u64, "file"), count(subjects as u64, "subject"), quoted(main));
     let name =
         task_of(main).map_or_else(|| survey.folder.file_name().unwrap_or_default().to_string_lossy(), Into::into);
 
@@ -53,7 +55,7 @@ pub fn write(survey: &Survey, data: &str, task: Option<&str>) -> Result<Draft> {
     let suffix = main.rsplit('_').next().unwrap_or(main);
     for (other, files) in survey.patterns.iter().filter(|(other, _)| *other != main && other.ends_with(suffix)).take(20)
     {
-        writeln!(text, "# Not used: {} files like {}", files.len(), quoted(other))?;
+        writeln!(text, "# Not used: {} like {}", count(files.len() as u64, "file"), quoted(other))?;
     }
     match recording {
         Some(recording) => write_eeg(&mut text, survey, recording, events.as_deref())?,
@@ -117,7 +119,7 @@ fn write_eeg(text: &mut String, survey: &Survey, recording: &str, events: Option
     let [first, second] = found.clone().unwrap_or(["trial_type == 'a'".into(), "trial_type == 'b'".into()]);
     let decode = format!(
         "[step.decode]\nuse = \"eeg.decode\"\nepochs = \"@epochs\"\nwhere = {}\ntarget = {}\n\
-         permutations = 200   # raise it for a paper; only the new ones are computed",
+         permutations = 1000   # if you raise it, only the new ones are computed",
         quoted(&format!("{first} || {second}")),
         quoted(&first),
     );

@@ -115,12 +115,12 @@ impl<'a> Schema<'a> {
                 kinds.push(kind);
             }
         }
-        match &kinds[..] {
-            [] => "any value".into(),
-            [list, ..] if list.strip_prefix("list of ").is_some_and(|item| item == kinds[1..].join(" or ")) => {
-                format!("{}, or a list", kinds[1..].join(" or "))
-            }
-            _ => kinds.join(" or "),
+        let (lists, single): (Vec<_>, Vec<_>) =
+            kinds.iter().map(String::as_str).partition(|kind| kind.starts_with("list of "));
+        match (&lists[..], single.join(" or ")) {
+            ([], single) if single.is_empty() => "any value".into(),
+            ([list], single) if list.ends_with(&format!("of {single}")) => format!("{single}, or a list"),
+            _ => [single, lists].concat().join(" or "),
         }
     }
 
@@ -129,14 +129,17 @@ impl<'a> Schema<'a> {
         if !choices.is_empty() || depth > MAX_DEPTH {
             return choices;
         }
+        let own_kinds = [("/$defs/Input", "input"), ("/$defs/Expression", "expression")];
+        let is_shape = |path| self.0.pointer(path).is_some_and(|known| std::ptr::eq(known, shape));
+        if let Some((_, kind)) = own_kinds.into_iter().find(|(path, _)| is_shape(path)) {
+            return vec![kind.into()];
+        }
         let types = items(&shape["type"]).iter().chain([&shape["type"]]).filter_map(Value::as_str);
         let name = |json_type| match json_type {
-            "string" if self.0.pointer("/$defs/Input") == Some(shape) => "input".into(),
             "string" => "text".into(),
-            "boolean" => "true or false".into(),
             "array" => self.list_kind(shape, depth),
             "object" if shape["additionalProperties"].is_object() && shape["properties"].is_null() => {
-                format!("names, each = {}", self.kind(&shape["additionalProperties"], depth + 1))
+                format!("{{ NAME = {} }}", self.kind(&shape["additionalProperties"], depth + 1))
             }
             "object" => "table".into(),
             other => other.to_owned(),
@@ -202,7 +205,7 @@ mod tests {
             ("events", "input, or a list", true, None),
             ("window", "[number, number]", false, None),
             ("tail", r#""both" or "low""#, false, Some(r#""both""#)),
-            ("model", "names, each = table", false, None),
+            ("model", "{ NAME = table }", false, None),
             ("model.NAME.fade", "number", false, Some("0.5")),
         ];
         assert_eq!(rows, expected);
