@@ -7,6 +7,8 @@ pub const WIDTH: usize = 16;
 /// A number for each of `WIDTH` voxels.
 pub type Batch = Lanes<f64, WIDTH>;
 
+pub type Singles = Lanes<f32, WIDTH>;
+
 pub const ZERO: Batch = Lanes([0.0; WIDTH]);
 pub const ONE: Batch = Lanes([1.0; WIDTH]);
 pub const INFINITE: Batch = Lanes([f64::INFINITY; WIDTH]);

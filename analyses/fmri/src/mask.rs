@@ -5,6 +5,7 @@ use cohortex_formats::nifti::{self, Header, Voxel};
 use cohortex_imaging::VolumeFile;
 use cohortex_numerics::vectorised;
 use cohortex_task::{Blob, Cx, Io, Later, Matches, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 /// The default mask keeps voxels above this share of the bright level.
 pub const BRAIN_SHARE: f32 = 0.1;
@@ -74,6 +75,30 @@ pub fn read_mask(io: &Io, file: &VolumeFile, grid: &Grid) -> Result<Vec<bool>> {
     let mask: Vec<bool> = read_resampled(io, file, grid)?.into_iter().map(|value| value != 0.0).collect();
     ensure!(mask.contains(&true), "the mask {file} holds no voxel of the data ({grid}); are they in one space?");
     Ok(mask)
+}
+
+/// A subject's `mask` as the field of a job: none, one, or one for each run, as fMRIPrep gives.
+#[derive(Serialize, Deserialize)]
+pub struct Masks(Vec<Later<VolumeFile>>);
+
+impl Masks {
+    pub fn of(cx: &Cx, matches: &Option<Matches>) -> Result<Self> {
+        let sources = matches.as_ref().map(|matches| cx.sources(matches)).transpose()?;
+        sources.iter().flatten().map(VolumeFile::of).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn is_given(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// The voxels that are in all of them.
+    pub fn read(&self, io: &Io, grid: &Grid) -> Result<Vec<bool>> {
+        let mut common = vec![true; grid.voxels()];
+        for file in &self.0 {
+            common.iter_mut().zip(read_mask(io, file, grid)?).for_each(|(common, own)| *common &= own);
+        }
+        Ok(common)
+    }
 }
 
 pub fn listed(flags: &[bool]) -> Vec<u32> {

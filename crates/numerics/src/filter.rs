@@ -7,8 +7,8 @@ use crate::vectorised;
 
 /// Rows of samples must hold a multiple of this many channels.
 pub const STRIP: usize = 8;
-/// Samples that pass through every section while they are in the first-level cache.
-const BLOCK: usize = 128;
+/// Samples that stay in registers from one section to the next.
+const TOGETHER: usize = 4;
 
 type Strip = Lanes<f64, STRIP>;
 
@@ -58,12 +58,12 @@ pub fn zero_phase(sections: &[Section], rows: &mut [f32], width: usize, padding:
 
     let mut cascade = Cascade::steady(sections, before.get(..width).unwrap_or(row(0)));
     for part in [&mut before[..], rows, &mut after] {
-        part.chunks_mut(BLOCK * width).for_each(|block| cascade.run::<false>(block));
+        cascade.run::<false>(part);
     }
     let end = after.rchunks(width).next().unwrap_or(&rows[last * width..]);
     let mut cascade = Cascade::steady(sections, end);
     for part in [&mut after[..], rows] {
-        part.rchunks_mut(BLOCK * width).for_each(|block| cascade.run::<true>(block));
+        cascade.run::<true>(part);
     }
 }
 
@@ -73,7 +73,6 @@ struct Cascade<'a> {
     gain: f64,
     /// For each strip, each section's two delays, in the transposed direct form.
     states: Vec<[Strip; 2]>,
-    block: Vec<Strip>,
 }
 
 impl<'a> Cascade<'a> {
@@ -89,49 +88,48 @@ impl<'a> Cascade<'a> {
                 x = y;
             }
         }
-        Self { sections, gain, states, block: vec![Strip::default(); BLOCK] }
+        Self { sections, gain, states }
     }
 
     fn run<const BACKWARD: bool>(&mut self, rows: &mut [f32]) {
-        let (sections, gain, strips) = (self.sections, self.gain, self.states.len() / self.sections.len());
-        let (states, rows) = (&mut self.states[..], rows.as_chunks_mut::<STRIP>().0);
-        let block = &mut self.block[..rows.len() / strips];
-        vectorised!(for (strip, states) in states.chunks_exact_mut(sections.len()).enumerate() {
-            for (value, row) in block.iter_mut().zip(rows.chunks_exact(strips)) {
-                *value = Lanes(row[strip]).map(f64::from) * gain;
-            }
-            // Two sections' states fill the registers, and their chains of dependent operations overlap.
-            let ((pairs, odd), (pair_states, odd_state)) = (sections.as_chunks::<2>(), states.as_chunks_mut::<2>());
-            for (pair, states) in pairs.iter().zip(pair_states) {
-                recurse::<2, BACKWARD>(pair, states, block);
-            }
-            if let (Some(odd), Some(state)) = (odd.first_chunk(), odd_state.first_chunk_mut()) {
-                recurse::<1, BACKWARD>(odd, state, block);
-            }
-            for (value, row) in block.iter().zip(rows.chunks_exact_mut(strips)) {
-                row[strip] = value.map(|value| value as f32).0;
-            }
+        let (strips, mut rest) = (self.states.len() / self.sections.len(), rows.as_chunks_mut::<STRIP>().0);
+        vectorised!(while !rest.is_empty() {
+            let count = if rest.len() >= TOGETHER * strips { TOGETHER } else { 1 };
+            let next = if BACKWARD {
+                rest.split_off_mut(rest.len() - count * strips..)
+            } else {
+                rest.split_off_mut(..count * strips)
+            };
+            let next = next.expect("whole rows are left");
+            if count == 1 { self.step::<1, BACKWARD>(next) } else { self.step::<TOGETHER, BACKWARD>(next) }
         });
     }
-}
 
-#[inline(always)]
-fn recurse<const N: usize, const BACKWARD: bool>(
-    sections: &[Section; N],
-    states: &mut [[Strip; 2]; N],
-    block: &mut [Strip],
-) {
-    let (sections, mut delays) = (*sections, *states);
-    for step in 0..block.len() {
-        let value = &mut block[if BACKWARD { block.len() - 1 - step } else { step }];
-        for (section, [first, second]) in sections.iter().zip(&mut delays) {
-            let (x, y) = (*value, *value + *first);
-            *first = y.mul_add(Strip::splat(-section.a1), x.mul_add(Strip::splat(section.b1), *second));
-            *second = y.mul_add(Strip::splat(-section.a2), x);
-            *value = y;
+    /// Takes `N` rows through every section.
+    #[inline(always)]
+    fn step<const N: usize, const BACKWARD: bool>(&mut self, rows: &mut [[f32; STRIP]]) {
+        let (strips, gain) = (rows.len() / N, self.gain);
+        for strip in 0..strips {
+            let mut values = [Strip::default(); N];
+            for row in 0..N {
+                values[row] = Lanes(rows[row * strips + strip]).map(f64::from) * gain;
+            }
+            for (section, state) in self.sections.iter().zip(&mut self.states[strip * self.sections.len()..]) {
+                let (Section { b1, a1, a2, .. }, [mut first, mut second]) = (*section, *state);
+                for step in 0..N {
+                    let value = &mut values[if BACKWARD { N - 1 - step } else { step }];
+                    let (x, y) = (*value, *value + first);
+                    first = y.mul_add(Strip::splat(-a1), x.mul_add(Strip::splat(b1), second));
+                    second = y.mul_add(Strip::splat(-a2), x);
+                    *value = y;
+                }
+                *state = [first, second];
+            }
+            for row in 0..N {
+                rows[row * strips + strip] = values[row].map(|value| value as f32).0;
+            }
         }
     }
-    *states = delays;
 }
 
 #[cfg(test)]

@@ -193,13 +193,12 @@ impl CorrelateTrials {
 /// Each variable's map of channels × times.
 fn correlate(io: &Io, epochs: &Opened, variables: &[Observations]) -> Result<Vec<Vec<f64>>> {
     let points = epochs.axes.channels.len() * epochs.axes.times.len();
-    let (groups, used) = (points.div_ceil(LANES), &epochs.used);
-    let mut voltages = Vec::with_capacity(used.len() * groups);
+    let mut voltages = vec![Vec::new(); epochs.table.len()];
     epochs.for_each(io, |row, epoch| {
-        if used.binary_search(&row).is_ok() {
+        if epochs.used.binary_search(&row).is_ok() {
             let (whole, rest) = epoch.as_chunks::<LANES>();
-            voltages.extend(whole.iter().map(|&values| Lanes(values)));
-            voltages.extend((!rest.is_empty()).then(|| Wide::from_fn(|lane| rest[lane % rest.len()])));
+            let last = (!rest.is_empty()).then(|| Wide::from_fn(|lane| rest[lane % rest.len()]));
+            voltages[row] = whole.iter().map(|&values| Lanes(values)).chain(last).collect();
         }
     })?;
 
@@ -208,11 +207,11 @@ fn correlate(io: &Io, epochs: &Opened, variables: &[Observations]) -> Result<Vec
     let mut maps = vec![Vec::new(); variables.len()];
     for (rows, together) in by_trials {
         let mut spearman = Spearman::new(&together.iter().map(|&index| variables[index].1.clone()).collect::<Vec<_>>());
-        let starts: Vec<_> = rows.iter().map(|row| groups * used.partition_point(|other| other < row)).collect();
-        let mut columns = Vec::new();
-        for group in 0..groups {
+        let (trials, mut columns): (Vec<&[Wide]>, _) =
+            (rows.iter().map(|&row| &voltages[row][..]).collect(), Vec::new());
+        for group in 0..points.div_ceil(LANES) {
             columns.clear();
-            columns.extend(starts.iter().map(|start| voltages[start + group]));
+            columns.extend(trials.iter().map(|trial| trial[group]));
             spearman.correlate(&columns).zip(&together).for_each(|(rho, &index)| maps[index].extend(rho));
         }
     }

@@ -90,41 +90,48 @@ impl Spearman {
         let (keys, ranks, trial_bits) = (&self.keys[..], &mut self.ranks[..], self.trial_bits);
         let (count, trial_of) = (keys.len() as f64, move |key: u32| (key & ((1 << trial_bits) - 1)) as usize);
         let middle = (count as f32 - 1.0) / 2.0;
-        for (place, key) in keys.iter().enumerate() {
+        for (key, place) in keys.iter().zip(0_u32..) {
+            let rank = place as f32 - middle;
             for lane in 0..LANES {
-                ranks[trial_of(key[lane])][lane] = place as f32 - middle;
+                ranks[trial_of(key[lane])][lane] = rank;
             }
         }
-        let closest = vectorised!({
-            let mut closest = Keys::splat(u32::MAX);
-            for pair in keys.windows(2) {
-                closest = closest.zip(pair[0].zip(pair[1], |a, b| a ^ b), u32::min);
-            }
-            closest
-        });
 
         // Where keys share their place, the values themselves decide.
         let (mut squares, mut shared) = ([(count.powi(3) - count) / 12.0; LANES], Vec::new());
-        for lane in (0..LANES).filter(|&lane| closest[lane] >> trial_bits == 0) {
-            let mut below = 0;
-            for run in keys.chunk_by(|a, b| (a[lane] ^ b[lane]) >> trial_bits == 0) {
-                if run.len() == 1 {
-                    below += 1;
-                    continue;
-                }
-                shared.clear();
-                shared.extend(run.iter().map(|key| trial_of(key[lane])));
-                shared.sort_unstable_by(|&a, &b| columns[a][lane].total_cmp(&columns[b][lane]));
-                for tied in shared.chunk_by(|&a, &b| columns[a][lane] == columns[b][lane]) {
-                    let rank = below as f32 + (tied.len() - 1) as f32 / 2.0 - middle;
-                    tied.iter().for_each(|&trial| ranks[trial][lane] = rank);
-                    squares[lane] -= ((tied.len() as f64).powi(3) - tied.len() as f64) / 12.0;
-                    below += tied.len();
-                }
+        for (mut below, lane) in shared_places(keys, trial_bits) {
+            let run = keys[below..].iter().take_while(|key| (key[lane] ^ keys[below][lane]) >> trial_bits == 0);
+            shared.clear();
+            shared.extend(run.map(|key| trial_of(key[lane])));
+            shared.sort_unstable_by(|&a, &b| columns[a][lane].total_cmp(&columns[b][lane]));
+            for tied in shared.chunk_by(|&a, &b| columns[a][lane] == columns[b][lane]) {
+                let rank = below as f32 + (tied.len() - 1) as f32 / 2.0 - middle;
+                tied.iter().for_each(|&trial| ranks[trial][lane] = rank);
+                squares[lane] -= (tied.len().pow(3) - tied.len()) as f64 / 12.0;
+                below += tied.len();
             }
         }
         squares
     }
+}
+
+/// The first row and the lane of each run of sorted keys that differ only in their trial.
+fn shared_places(keys: &[Keys], trial_bits: u32) -> Vec<(usize, usize)> {
+    vectorised!({
+        let (mut starts, mut shared_before) = (Vec::new(), 0_u16);
+        for (row, pair) in keys.windows(2).enumerate() {
+            let (gaps, mut shared) = (pair[0].zip(pair[1], |a, b| (a ^ b) >> trial_bits), 0_u16);
+            for lane in 0..LANES {
+                shared |= u16::from(gaps[lane] == 0) << lane;
+            }
+            let mut starting = shared & !std::mem::replace(&mut shared_before, shared);
+            while starting != 0 {
+                starts.push((row, starting.trailing_zeros() as usize));
+                starting &= starting - 1;
+            }
+        }
+        starts
+    })
 }
 
 #[cfg(test)]

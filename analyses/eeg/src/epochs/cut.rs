@@ -205,7 +205,6 @@ impl Cut {
         let (mut recordings, mut first) = (Vec::new(), None);
         for Run { recording: stored, .. } in &self.runs {
             let mut recording = stored.open(io, &self.rules.selection)?;
-            recording.channels.retain(|channel| !channel.is_aux);
             match (&self.rules.onset, recording.epochs) {
                 (Some(_), Some(_)) => bail!("{} holds epochs; give it as `epochs`, not as `recording`", stored.name()),
                 (None, None) => bail!("{} is continuous; cut it with `eeg.epochs`, as its `recording`", stored.name()),

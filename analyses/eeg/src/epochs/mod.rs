@@ -132,7 +132,12 @@ impl Step for CutEpochs {
         let events = cx.find_optional(&self.events, Kind::Table).await?;
         let electrodes = cx.find_optional(&self.electrodes, Kind::Table).await?;
         let rules = Rules {
-            selection: Selection { channels: self.channels.to_vec(), drop: self.drop.to_vec(), aux: self.aux.to_vec() },
+            selection: Selection {
+                channels: self.channels.to_vec(),
+                drop: self.drop.to_vec(),
+                aux: self.aux.to_vec(),
+                eeg_only: true,
+            },
             onset: self.recording.as_ref().map(|_| self.onset.clone()),
             condition: self.r#where.clone(),
             window: self.window,

@@ -6,7 +6,7 @@ use cohortex_formats::eeg::{Recording, Selection, find_channel};
 use cohortex_formats::npy;
 use cohortex_formats::table::Table;
 use cohortex_numerics::linalg::{Matrix, ViewMut, set_product};
-use cohortex_task::{Blob, Context, File, Io, Job, Later, Needs, Result, bail, ensure};
+use cohortex_task::{Blob, Context, File, Io, Job, Later, Needs, Result, ensure};
 use cohortex_toolkit::read_table;
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +88,7 @@ impl Job for Clean {
 
     fn run(&self, io: &Io) -> Result<Cleaned> {
         let (mut setup, mut held, mut annotations, mut recordings) = (None, Vec::new(), Vec::new(), Vec::new());
-        let mut output = Output::default();
+        let (mut output, mut spare) = (Output::default(), Vec::new());
         for stored in &self.runs {
             let mut recording = stored.open(io, &self.selection)?;
             ensure!(recording.epochs.is_none(), "{} holds epochs, and `recording` must be continuous", stored.name());
@@ -98,12 +98,14 @@ impl Job for Clean {
             };
             setup.first.align(stored, &mut recording)?;
             annotations.push([io.put(recording.markers.to_tsv())?, io.put(breaks(&recording).to_tsv())?]);
-            let signal = self.in_time(recording, setup).with_context(|| stored.name().to_owned())?;
+            let signal =
+                self.in_time(recording, setup, std::mem::take(&mut spare)).with_context(|| stored.name().to_owned())?;
             // Stages that look at all runs hold them back.
             if self.bcg.is_some() || self.ica.is_some() {
                 held.push(signal);
             } else {
                 recordings.push(output.write(io, &signal, setup, self.rate(setup))?);
+                spare = signal.values;
             }
         }
         let mut setup = setup.expect("a subject has a run");
@@ -146,7 +148,7 @@ impl Clean {
             (0..first.channels.len()).filter(|&channel| !recording.channels[channel].is_aux).collect();
         let mut mixing = Mixing::unchanged(electrodes.place(&first.channels), good.clone());
         if let Some(pairs) = &self.bipolar {
-            let Selection { channels, drop, aux } = &self.selection;
+            let Selection { channels, drop, aux, .. } = &self.selection;
             let is_in = |name: &str, list: &[String]| find_channel(name, list, "").is_ok();
             let is_dropped =
                 |name: &str| is_in(name, drop) || !(channels.is_empty() || is_in(name, channels) || is_in(name, aux));
@@ -199,19 +201,14 @@ impl Clean {
     }
 
     /// The stages that treat each channel apart.
-    fn in_time(&self, recording: Recording, setup: &mut Setup) -> Result<Signal> {
+    fn in_time(&self, recording: Recording, setup: &mut Setup, spare: Vec<f32>) -> Result<Signal> {
         let gradient = self
             .gradient
             .as_ref()
             .map(|(marker, _)| Volumes::find(&recording.markers, marker, recording.rate))
             .transpose()?;
-        ensure!(recording.length() > 0, "it has no samples");
-        let mut signal = Signal::read(&recording, &setup.skipped, self.high_pass.is_some());
+        let mut signal = Signal::read(&recording, &setup.skipped, self.high_pass.is_some(), spare)?;
         drop(recording);
-        if let Some((sample, channel)) = signal.first_non_finite() {
-            let (name, time) = (&setup.first.channels[channel], sample as f64 / signal.rate);
-            bail!("`{name}` is not a number at {time} s; list it under `drop` or `bad_channels`");
-        }
         for &channel in &setup.good {
             setup.before.add(signal.len(), |sample| signal.values[sample * signal.width + channel]);
         }

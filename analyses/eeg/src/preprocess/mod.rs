@@ -232,7 +232,12 @@ impl Preprocess {
         let has_ica = ica.is_some();
         let cleaned = cx.task(Clean {
             runs: runs.iter().map(|run| Stored::find(run, recording, electrodes)).collect::<Result<_>>()?,
-            selection: Selection { channels: self.channels.to_vec(), drop: self.drop.to_vec(), aux: self.aux.to_vec() },
+            selection: Selection {
+                channels: self.channels.to_vec(),
+                drop: self.drop.to_vec(),
+                aux: self.aux.to_vec(),
+                eeg_only: false,
+            },
             gradient: self.gradient_marker.clone().map(|marker| (marker, self.gradient_volumes)),
             median: self.median,
             high_pass: self.high_pass,

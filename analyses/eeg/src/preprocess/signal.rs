@@ -3,6 +3,8 @@
 use cohortex_formats::eeg::Recording;
 use cohortex_numerics::filter::{self, Pass, STRIP, Section};
 use cohortex_numerics::linalg::{Matrix, View, add_gram};
+use cohortex_numerics::vectorised;
+use cohortex_task::{Result, bail, ensure};
 
 /// Samples that are handled together, so that they stay in the cache.
 pub const BLOCK: usize = 256;
@@ -17,30 +19,37 @@ pub struct Signal {
 }
 
 impl Signal {
-    pub fn zeros(rate: f64, channels: usize, samples: usize) -> Self {
-        let width = channels.next_multiple_of(STRIP);
-        Self { rate, channels, width, values: vec![0.0; samples * width] }
-    }
-
     /// Channels that are `skipped` stay zero. If a high-pass follows, `from_first` takes each channel's first value
-    /// off, so that a large offset costs no digits.
-    pub fn read(recording: &Recording, skipped: &[usize], from_first: bool) -> Self {
-        let mut signal = Self::zeros(recording.rate, recording.channels.len(), recording.length());
-        let mut offsets = vec![0.0; signal.channels];
-        for (channel, offset) in recording.channels.iter().zip(offsets.chunks_mut(1)).filter(|_| from_first) {
-            recording.read(channel, 0, offset, |value| value);
+    /// off, so that a large offset costs no digits. `spare` gives its memory.
+    pub fn read(recording: &Recording, skipped: &[usize], from_first: bool, mut spare: Vec<f32>) -> Result<Self> {
+        /// Few enough rows for the first-level cache.
+        const ROWS: usize = 64;
+        let (rate, channels, length) = (recording.rate, recording.channels.len(), recording.length());
+        ensure!(length > 0, "it has no samples");
+        let width = channels.next_multiple_of(STRIP);
+        let mut wanted: Vec<_> =
+            (0..channels).filter(|index| !skipped.contains(index)).map(|index| (index, [0.0])).collect();
+        for (index, offset) in wanted.iter_mut().filter(|_| from_first) {
+            recording.read(&recording.channels[*index], 0, offset, |value| value);
         }
-        let mut column = [0.0; BLOCK];
-        for (block, start) in signal.values.chunks_mut(BLOCK * signal.width).zip((0..).step_by(BLOCK)) {
-            let column = &mut column[..block.len() / signal.width];
-            for (index, channel) in recording.channels.iter().enumerate().filter(|(index, _)| !skipped.contains(index))
-            {
-                let offset = offsets[index];
-                recording.read(channel, start, column, |value| (value - offset) as f32);
-                block.chunks_exact_mut(signal.width).zip(&*column).for_each(|(row, value)| row[index] = *value);
+
+        spare.clear();
+        spare.reserve_exact(length * width);
+        let (mut column, mut block) = ([0.0; ROWS], vec![0.0; ROWS * width]);
+        for start in (0..length).step_by(ROWS) {
+            let count = ROWS.min(length - start);
+            let (column, block) = (&mut column[..count], &mut block[..count * width]);
+            for &(index, [offset]) in &wanted {
+                recording.read(&recording.channels[index], start, column, |value| (value - offset) as f32);
+                block.chunks_exact_mut(width).zip(&*column).for_each(|(row, value)| row[index] = *value);
             }
+            if let Some(place) = first_non_finite(block) {
+                let (name, time) = (&recording.channels[place % width].name, (start + place / width) as f64 / rate);
+                bail!("`{name}` is not a number at {time} s; list it under `drop` or `bad_channels`");
+            }
+            spare.extend_from_slice(block);
         }
-        signal
+        Ok(Self { rate, channels, width, values: spare })
     }
 
     pub fn len(&self) -> usize {
@@ -50,13 +59,6 @@ impl Signal {
     /// Samples × channels.
     pub fn view(&self) -> View<'_, f32> {
         View::strided(&self.values, self.len(), self.channels, self.width)
-    }
-
-    /// The sample and channel of the first value that is not finite.
-    pub fn first_non_finite(&self) -> Option<(usize, usize)> {
-        let is_finite = self.values.iter().fold(true, |all, value| all & value.is_finite());
-        let place = if is_finite { None } else { self.values.iter().position(|value| !value.is_finite()) };
-        place.map(|place| (place / self.width, place % self.width))
     }
 
     /// Becomes a copy of `other`, in the memory that it has.
@@ -76,6 +78,12 @@ impl Signal {
         let padding = (self.rate * high_pass.map_or(1.0, |hertz| (3.0 / hertz).max(1.0))).round_ties_even();
         filter::zero_phase(&sections, &mut self.values, self.width, padding as usize);
     }
+}
+
+fn first_non_finite(values: &[f32]) -> Option<usize> {
+    // Without an early exit, the usual case is a vector loop.
+    let is_finite = vectorised!(values.iter().fold(true, |all, value| all & value.is_finite()));
+    if is_finite { None } else { values.iter().position(|value| !value.is_finite()) }
 }
 
 /// Sums of the channels and of their products, over one run or several.

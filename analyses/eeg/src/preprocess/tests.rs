@@ -2,6 +2,7 @@ use std::f64::consts::PI;
 
 use cohortex_formats::table::Table;
 use cohortex_numerics::descriptive::median as plain_median;
+use cohortex_numerics::filter::STRIP;
 use cohortex_numerics::linalg::{Matrix, product};
 use cohortex_task::Random;
 
@@ -14,7 +15,8 @@ use super::spatial::Mixing;
 use crate::scalp::Electrodes;
 
 fn signal(rate: f64, values: &Matrix) -> Signal {
-    let mut signal = Signal::zeros(rate, values.columns(), values.rows());
+    let (channels, width) = (values.columns(), values.columns().next_multiple_of(STRIP));
+    let mut signal = Signal { rate, channels, width, values: vec![0.0; values.rows() * width] };
     for (row, sample) in signal.values.chunks_mut(signal.width).zip(0..) {
         row.iter_mut().zip(values.row(sample)).for_each(|(stored, &value)| *stored = value as f32);
     }

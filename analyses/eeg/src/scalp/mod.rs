@@ -52,7 +52,8 @@ impl AsRef<str> for Site {
 
 /// Adds the columns `x`, `y` and `z` to a table of these channels.
 pub fn with_positions(table: Table, sites: &[Site]) -> Table {
-    let column = |axis: usize| sites.iter().map(move |site| site.position.map(|point| point[axis]));
+    let column =
+        |axis: usize| sites.iter().map(move |site| site.position.map(|point| (point[axis] * 1e12).round() / 1e12));
     table.with("x", column(0)).with("y", column(1)).with("z", column(2))
 }
 

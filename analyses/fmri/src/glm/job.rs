@@ -5,7 +5,7 @@ use std::ops::Range;
 use cohortex_formats::grid::Grid;
 use cohortex_formats::nifti::Header;
 use cohortex_formats::table::{Column, Table};
-use cohortex_imaging::VolumeFile;
+
 use cohortex_numerics::cluster::{Connectivity, Lattice};
 use cohortex_task::{Blob, Context, File, Io, Job, Labels, Later, Needs, Result, ensure};
 use cohortex_toolkit::{Trials, add_labels, confounds, cosines, read_table};
@@ -21,7 +21,7 @@ use super::sums::Sums;
 use super::{Scale, figures};
 use crate::high_pass::HighPass;
 use crate::linear::Span;
-use crate::mask::{BRAIN_SHARE, Survey, bright_level, listed, put_mask, read_mask, spread};
+use crate::mask::{BRAIN_SHARE, Masks, Survey, bright_level, listed, put_mask, spread};
 use crate::parameter::check_cutoff;
 use crate::series::{Bold, Series};
 use crate::smooth::Filter;
@@ -39,7 +39,7 @@ pub struct Run {
 pub struct FirstLevel {
     pub runs: Vec<Run>,
     pub trials: Later<Trials>,
-    pub mask: Option<Later<VolumeFile>>,
+    pub mask: Masks,
     pub smooth: f64,
     pub confound_columns: Vec<String>,
     pub conditions: Option<Conditions>,
@@ -186,17 +186,17 @@ impl FirstLevel {
         designs: &[(Design, Span)],
         estimators: &mut [Estimator],
     ) -> Result<(Vec<u32>, Vec<bool>, Vec<f32>)> {
-        let given = self.mask.as_ref().map(|file| read_mask(io, file, &header.grid)).transpose()?;
-        let mut voxels = match given {
-            Some(mask) => listed(&mask),
-            None => self.likely_brain(io, &header.grid)?,
+        let mut voxels = if self.mask.is_given() {
+            listed(&self.mask.read(io, &header.grid)?)
+        } else {
+            self.likely_brain(io, &header.grid)?
         };
         let (mut kept, mut mean) = (vec![true; voxels.len()], Vec::new());
         for (index, (run, (_, span))) in self.runs.iter().zip(designs).enumerate() {
             let model = Model::new(&span.basis, self.order)?;
             let (mut sums, mut allowed) = self.read(io, run, &header.grid, &model, &voxels)?;
             let covered = |voxels: &[u32]| voxels.iter().filter(|&&voxel| allowed[voxel as usize]).count();
-            if index == 0 && self.mask.is_none() && covered(&voxels) < listed(&allowed).len() {
+            if index == 0 && !self.mask.is_given() && covered(&voxels) < listed(&allowed).len() {
                 voxels = listed(&allowed);
                 kept.resize(voxels.len(), true);
                 (sums, allowed) = self.read(io, run, &header.grid, &model, &voxels)?;
@@ -208,8 +208,8 @@ impl FirstLevel {
             mean = levels.mean.iter().map(|&mean| mean as f32).collect();
         }
         let lost = kept.iter().filter(|&&kept| !kept).count();
-        if let Some(mask) = self.mask.as_ref().filter(|_| lost > 0) {
-            io.warn(format!("{lost} voxels of {mask} have no signal in some run, and are left out"));
+        if self.mask.is_given() && lost > 0 {
+            io.warn(format!("{lost} voxels of `mask` have no signal in some run, and are left out"));
         }
         Ok((voxels, kept, mean))
     }
@@ -237,7 +237,7 @@ impl FirstLevel {
         let mut series = run.bold.open_on(io, grid, &self.runs[0].bold)?;
         let (mut sums, mut volume) = (Sums::new(model, voxels.len()), Vec::new());
         let (mut survey, mut filter) =
-            (self.mask.is_none().then(|| Survey::new(grid.voxels())), Filter::gaussian(grid, self.smooth));
+            ((!self.mask.is_given()).then(|| Survey::new(grid.voxels())), Filter::gaussian(grid, self.smooth));
         while series.next_volume(&mut volume)? {
             if let Some(survey) = &mut survey {
                 survey.add(&volume);
@@ -260,7 +260,7 @@ impl FirstLevel {
             *kept = noise > 0.0 && (mean > 0.0 || self.scale == Scale::None);
         }
         ensure!(
-            2 * centred <= varying || (self.scale == Scale::None && self.mask.is_some()),
+            2 * centred <= varying || (self.scale == Scale::None && self.mask.is_given()),
             "most voxels of {} have a mean near zero, as if it had been subtracted; give a `mask` and `scale = \"none\"`",
             run.bold
         );

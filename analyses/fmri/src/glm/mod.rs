@@ -12,14 +12,13 @@ mod sums;
 #[cfg(test)]
 mod tests;
 
-use cohortex_imaging::VolumeFile;
 use cohortex_task::{Cx, Input, Jobs, Kind, Labels, Later, List, Publication, Result, Step, invalid, suggestion};
 use cohortex_toolkit::{TrialInputs, Trials};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::mask::image_of;
+use crate::mask::Masks;
 use crate::parameter::{check_high_pass, check_names, check_smooth, check_tr, require};
 use crate::series::{Bold, runs_of};
 use contrast::Contrast;
@@ -44,7 +43,8 @@ pub struct Glm {
     tr: Option<f64>,
     /// The time of the first volume. Default: the sidecar's `StartTime`, else 0.
     start_time: Option<f64>,
-    /// Default: the voxels that in every run vary and exceed a tenth of the mean image's 98th percentile.
+    /// A volume; of one for each run, what they share. Default: the voxels that in every run vary and exceed a tenth
+    /// of the mean image's 98th percentile.
     mask: Option<Input>,
     /// The full width at half maximum of Gaussian smoothing, in millimetres.
     #[serde(default)]
@@ -197,7 +197,7 @@ impl Step for Glm {
                 })
             };
             let runs_in_job = runs.iter().map(run).collect::<Result<_>>()?;
-            let results = cx.task(self.job(runs_in_job, trials.of_subject(cx)?, image_of(cx, &mask)?));
+            let results = cx.task(self.job(runs_in_job, trials.of_subject(cx)?, Masks::of(cx, &mask)?));
             cx.publish("contrasts.tsv", &results, |results| &results.contrasts);
             cx.publish("mask.nii.gz", &results, |results| &results.mask);
             for (index, run) in runs.iter().enumerate() {
@@ -216,7 +216,7 @@ impl Step for Glm {
 }
 
 impl Glm {
-    fn job(&self, runs: Vec<Run>, trials: Later<Trials>, mask: Option<Later<VolumeFile>>) -> FirstLevel {
+    fn job(&self, runs: Vec<Run>, trials: Later<Trials>, mask: Masks) -> FirstLevel {
         FirstLevel {
             runs,
             trials,

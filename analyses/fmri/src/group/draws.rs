@@ -79,7 +79,7 @@ macro_rules! vectors {
     )*};
 }
 
-vectors!(f32, 6; f64, 3);
+vectors!(f32, 6; f64, 2);
 
 /// [`Tail::extremity`] is the larger of a statistic's products with these.
 pub fn directions(tail: Tail) -> [f32; 2] {

@@ -17,6 +17,8 @@ use crate::series::same_grid;
 
 /// The store reads and verifies blobs in pieces of this size.
 const PIECE: usize = 4 << 20;
+/// Up to this many bytes, a worker keeps all the maps for its other tasks.
+const MOST_SHARED: u64 = 128 << 20;
 const ROW_BYTES: usize = WIDTH * size_of::<f32>();
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,9 +116,16 @@ impl Maps {
 
     /// Visits the tiles of a slab that have a voxel in the mask.
     pub fn for_each_tile(&self, io: &Io, slab: Range<usize>, mut visit: impl FnMut(Tile)) -> Result<()> {
+        let is_small = self.batches.iter().map(|batch| batch.size).sum::<u64>() <= MOST_SHARED;
         let read = |batch: &Blob| {
             let size = batch.size as usize / self.frame.tiles();
-            Ok((io.read_range(batch, (slab.start * size) as u64..(slab.end * size) as u64)?, size))
+            let (start, end) = (slab.start * size, slab.end * size);
+            let bytes = if is_small {
+                io.shared(batch, Ok)?.slice(start..end)
+            } else {
+                io.read_range(batch, start as u64..end as u64)?
+            };
+            Ok((bytes, size))
         };
         let pieces: Vec<(Bytes, usize)> = self.batches.iter().map(read).collect::<Result<_>>()?;
         let (valid, mut effects) = (self.valid(io)?, vec![ZERO; self.subjects]);

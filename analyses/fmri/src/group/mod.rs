@@ -6,6 +6,7 @@ mod draws;
 mod fields;
 mod figures;
 mod fit;
+mod hints;
 mod infer;
 mod maps;
 mod null;

@@ -83,6 +83,32 @@ pub fn ln_determinant(factor: &[Batch], size: usize) -> Batch {
     product.map(ln) * -2.0
 }
 
+// These two loops stand apart because, among their callers' arithmetic, the compiler packs their lanes badly.
+#[inline(never)]
+fn set_weights(weights: &mut [Batch], weighted: &mut [Batch], voxels: &Voxels, level: &Batch) {
+    let given = voxels.excess.iter().zip(&voxels.effects);
+    vectorised!({
+        let level = *level;
+        for ((weight, value), (&excess, &effect)) in weights.iter_mut().zip(weighted).zip(given) {
+            let own = level / (excess + level);
+            (*weight, *value) = (own, own * effect);
+        }
+    });
+}
+
+/// Gives Σ weight and Σ (weight·residual)².
+#[inline(never)]
+fn square_weights(weights: &mut [Batch], residuals: &[Batch]) -> [Batch; 2] {
+    vectorised!({
+        let (mut sum, mut squares) = (ZERO, ZERO);
+        for (weight, &residual) in weights.iter_mut().zip(residuals) {
+            let (own, weighted) = (*weight, *weight * residual);
+            (sum, squares, *weight) = (sum + own, weighted.mul_add(weighted, squares), own * own);
+        }
+        [sum, squares]
+    })
+}
+
 pub struct Reml {
     basis: Vec<Vec<f64>>,
     pairs: Vec<Vec<f64>>,
@@ -120,11 +146,7 @@ impl Reml {
     /// Sets `weights`, `values` and `factor`.
     #[inline(always)]
     pub fn weigh(&mut self, voxels: &Voxels, level: Batch) {
-        let given = voxels.excess.iter().zip(&voxels.effects);
-        for ((weight, value), (&excess, &effect)) in self.weights.iter_mut().zip(&mut self.values).zip(given) {
-            let own = level / (excess + level);
-            (*weight, *value) = (own, own * effect);
-        }
+        set_weights(&mut self.weights, &mut self.values, voxels, &level);
         for (entry, pair) in self.factor.iter_mut().zip(&self.pairs) {
             *entry = weighted(pair, &self.weights);
         }
@@ -166,12 +188,7 @@ impl Reml {
     /// After [`fit`](Self::fit): the cost's slope in ln level is `trace − squares / level`. Spoils the weights.
     #[inline(always)]
     fn slope(&mut self) -> [Batch; 2] {
-        let (mut trace, mut squares) = (ZERO, ZERO);
-        for (weight, &residual) in self.weights.iter_mut().zip(&self.values) {
-            trace += *weight;
-            *weight = *weight * *weight;
-            squares = (*weight * residual).mul_add(residual, squares);
-        }
+        let [mut trace, squares] = square_weights(&mut self.weights, &self.values);
         for (entry, pair) in self.squared.iter_mut().zip(&self.pairs) {
             *entry = weighted(pair, &self.weights);
         }

@@ -7,12 +7,15 @@ use std::ops::Range;
 
 use cohortex_numerics::cluster::{Connectivity, Lattice};
 
+use super::hints::prefetch;
+
 /// A voxel and its height, which is positive.
 pub type Point = (u32, f32);
 
-const DIGIT_BITS: u32 = 11;
-/// How often the search for a maximum asks whether it can still win.
-const STAGES: usize = 32;
+/// Bands of height. Each is sorted only once it is reached, while it fits the cache.
+const STAGES: usize = 64;
+/// How many points ahead the neighbours are fetched.
+const AHEAD: usize = 12;
 
 #[derive(Clone, Copy, Default)]
 struct Seed {
@@ -51,8 +54,11 @@ pub struct Tfce {
     /// For each seed, the one that names its cluster.
     names: Vec<u32>,
     seeds: Vec<Seed>,
-    /// Cells and heights, the highest first.
+    /// Cells and heights, stage by stage; the highest first within the stages that have been reached.
     sorted: Vec<Point>,
+    highest: f32,
+    /// From a cell to the next along y and along z.
+    strides: [usize; 2],
     spare: Vec<Point>,
 }
 
@@ -75,14 +81,17 @@ impl Tfce {
         let steps =
             cube.neighbours(13).map(|at| cell([at % 3, at / 3 % 3, at / 9]).wrapping_sub(cell([1; 3]))).collect();
         let owners = vec![0; sides.iter().product::<u32>() as usize];
-        Self { cells, steps, owners, names: Vec::new(), seeds: Vec::new(), sorted: Vec::new(), spare: Vec::new() }
+        let strides = [cell([0, 1, 0]), cell([0, 0, 1])].map(|stride| stride as usize);
+        let (names, seeds, sorted, spare) = Default::default();
+        Self { cells, steps, owners, names, seeds, sorted, highest: 0.0, strides, spare }
     }
 
     /// The enhanced value of each point.
     pub fn values(&mut self, points: &[Point]) -> Vec<f64> {
-        self.begin(points);
         let mut on_joining = vec![0.0; self.owners.len()];
-        self.join(0..points.len(), |cell, integral| on_joining[cell] = integral);
+        for stage in self.begin(points) {
+            self.join(stage, |cell, integral| on_joining[cell] = integral);
+        }
         let value = |&(voxel, _): &Point| {
             let cell = self.cells[voxel as usize] as usize;
             self.integral(self.owners[cell] as usize, 0.0) - on_joining[cell]
@@ -92,17 +101,13 @@ impl Tfce {
 
     /// The largest enhanced value, or `known` if that is larger.
     pub fn maximum(&mut self, points: &[Point], known: f64) -> f64 {
-        self.begin(points);
-        let length = points.len().div_ceil(STAGES).max(1);
-        let stages: Vec<_> =
-            (0..points.len()).step_by(length).map(|first| first..points.len().min(first + length)).collect();
-        let top = |index: usize| self.sorted.get(index).map_or(0.0, |point| cube(point.1));
+        let (stages, step) = (self.begin(points), self.highest / STAGES as f32);
+        let top = |stage: usize| cube(step * (STAGES - stage) as f32);
         // What a stage could add if all voxels so far were one cluster.
-        let gains: Vec<f64> =
-            stages.iter().map(|stage| (stage.end as f64).sqrt() * (top(stage.start) - top(stage.end))).collect();
+        let gains: [f64; STAGES] = std::array::from_fn(|at| (stages[at].end as f64).sqrt() * (top(at) - top(at + 1)));
         for (index, stage) in stages.into_iter().enumerate() {
-            let rest = 1.001 * gains[index..].iter().sum::<f64>();
-            if rest < known && self.largest(cube(self.sorted[stage.start].1)) + rest < known {
+            let rest = gains[index..].iter().sum::<f64>();
+            if rest < known && self.largest(top(index)) + rest < 0.999 * known {
                 return known;
             }
             self.join(stage, |_, _| ());
@@ -118,44 +123,33 @@ impl Tfce {
         (1..self.seeds.len()).map(|seed| self.integral(seed, down_to)).fold(0.0, f64::max)
     }
 
-    /// Sorts by 22 bits of the height, which misplaces none by more than single precision does.
-    fn begin(&mut self, points: &[Point]) {
+    /// Falls with the height, in 22 bits: as fine as single precision is at the highest. The top six are the stage.
+    fn key(&self) -> impl Fn(&Point) -> usize + Copy + use<> {
+        let (highest, scale) = (self.highest, ((STAGES << 16) - 2) as f32 / self.highest);
+        // Adding 2²³ leaves the nearest integer in the low bits.
+        move |point| ((highest - point.1) * scale + 8_388_608.0).to_bits() as usize
+    }
+
+    /// Gives each stage's range of `sorted`.
+    fn begin(&mut self, points: &[Point]) -> [Range<usize>; STAGES] {
         self.owners.fill(0);
         self.names.clear();
         self.names.push(0);
         self.seeds.resize(1, Seed::default());
-        let highest = points.iter().map(|point| point.1.to_bits()).max().map_or(0.0, f32::from_bits);
-        let scale = ((1 << (2 * DIGIT_BITS)) - 2) as f32 / highest;
-        let digits = |height: f32| {
-            // Adding 2²³ leaves the nearest integer in the low bits.
-            let key = ((highest - height) * scale + 8_388_608.0).to_bits() as usize;
-            [key % (1 << DIGIT_BITS), (key >> DIGIT_BITS) % (1 << DIGIT_BITS)]
-        };
-        let mut starts = [[0_u32; 1 << DIGIT_BITS]; 2];
-        for [low, high] in points.iter().map(|point| digits(point.1)) {
-            starts[0][low] += 1;
-            starts[1][high] += 1;
-        }
-        for starts in &mut starts {
-            starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        }
-        let mut place = |pass: usize, height: f32| {
-            let start = &mut starts[pass][digits(height)[pass]];
-            *start += 1;
-            *start as usize - 1
-        };
-        self.spare.resize(points.len(), (0, 0.0));
-        self.sorted.resize(points.len(), (0, 0.0));
-        for &(voxel, height) in points {
-            self.spare[place(0, height)] = (self.cells[voxel as usize], height);
-        }
-        for &point in &self.spare {
-            self.sorted[place(1, point.1)] = point;
-        }
+        self.highest = points.iter().map(|point| point.1.to_bits()).max().map_or(0.0, f32::from_bits);
+        self.sorted.resize(self.sorted.len().max(points.len()), (0, 0.0));
+        let (key, cells) = (self.key(), &self.cells);
+        let in_cell = |(voxel, height): Point| (cells[voxel as usize], height);
+        let ends = distribute::<STAGES>(points, &mut self.sorted, |point| key(point) >> 16, in_cell);
+        std::array::from_fn(|stage| if stage == 0 { 0 } else { ends[stage - 1] }..ends[stage])
     }
 
-    /// Adds these of the sorted points. `joined` gets each one's cell, and its owner's integral at its height.
+    /// Adds the points of a stage. `joined` gets each one's cell, and its owner's integral at its height.
     fn join(&mut self, stage: Range<usize>, joined: impl FnMut(usize, f64)) {
+        let (key, points) = (self.key(), &mut self.sorted[stage.clone()]);
+        self.spare.resize(self.spare.len().max(points.len()), (0, 0.0));
+        distribute::<256>(points, &mut self.spare, key, |point| point);
+        distribute::<256>(&self.spare[..stage.len()], points, |point| key(point) >> 8, |point| point);
         match self.steps.len() {
             6 => self.join_with::<6>(stage, joined),
             18 => self.join_with::<18>(stage, joined),
@@ -164,9 +158,15 @@ impl Tfce {
     }
 
     fn join_with<const N: usize>(&mut self, stage: Range<usize>, mut joined: impl FnMut(usize, f64)) {
-        let Self { steps, owners, names, seeds, sorted, .. } = self;
+        let Self { steps, owners, names, seeds, sorted, strides: [row, plane], .. } = self;
         let (steps, owners): ([u32; N], _) = (steps[..].try_into().expect("the count of neighbours"), &mut owners[..]);
-        for &(cell, height) in &sorted[stage] {
+        let (points, row, plane) = (&sorted[stage], *row, *plane);
+        for (index, &(cell, height)) in points.iter().enumerate() {
+            if let Some(later) = points.get(index + AHEAD).map(|point| point.0 as usize) {
+                for near in [later - plane, later - row, later, later + row, later + plane] {
+                    prefetch(owners, near);
+                }
+            }
             // Without a branch for each neighbour: nearly always they are of one cluster, or have not joined.
             let (mut name, mut least) = (0, u32::MAX);
             for step in steps {
@@ -193,6 +193,24 @@ impl Tfce {
             joined(cell as usize, cluster.integral);
         }
     }
+}
+
+/// One pass of a radix sort, by `digit` modulo `N`. Gives where each digit's points end.
+fn distribute<const N: usize>(
+    points: &[Point],
+    sorted: &mut [Point],
+    digit: impl Fn(&Point) -> usize,
+    change: impl Fn(Point) -> Point,
+) -> [usize; N] {
+    let mut next = [0; N];
+    points.iter().for_each(|point| next[digit(point) % N] += 1);
+    next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for point in points {
+        let place = &mut next[digit(point) % N];
+        sorted[*place] = change(*point);
+        *place += 1;
+    }
+    next
 }
 
 /// Renames the seeds of the cluster that has fewer, and gives the name of both.

@@ -8,9 +8,9 @@ use cohortex_numerics::linalg::{Cholesky, Matrix, gram, product};
 use cohortex_numerics::vectorised;
 use cohortex_task::{Context, Result, ensure};
 
-use crate::batch::WIDTH;
+use crate::batch::{Singles, WIDTH};
 use crate::mask::bright_level;
-use crate::space::{Points, Rigid, Singles, Spline, Volume, between, coverage, grid_centre, map_points};
+use crate::space::{Points, Rigid, Spline, Volume, between, coverage, grid_centre, map_points};
 
 /// Smoothing in millimetres, for the final answer and for a start that is far off.
 pub const FINE: f64 = 4.0;

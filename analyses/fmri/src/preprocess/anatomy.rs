@@ -3,8 +3,8 @@
 use cohortex_numerics::vectorised;
 use cohortex_task::{Result, ensure};
 
-use crate::batch::WIDTH;
-use crate::space::{Singles, Volume, distance};
+use crate::batch::{Singles, WIDTH};
+use crate::space::{Volume, distance};
 
 /// Litres. The largest brains, and blurred templates, stay under it.
 const LARGEST_BRAIN: f64 = 2.6;

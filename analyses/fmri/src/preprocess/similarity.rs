@@ -4,10 +4,10 @@ use cohortex_formats::grid::Affine;
 use cohortex_numerics::optimise::{Point, maximise};
 use cohortex_numerics::vectorised;
 
-use crate::batch::WIDTH;
+use crate::batch::{Singles, WIDTH};
 use crate::linear::{centred, dot, length};
 use crate::mask::bright_level;
-use crate::space::{Points, Rigid, Singles, Spline, about, map_points};
+use crate::space::{Points, Rigid, Spline, about, map_points};
 
 /// A parameter's unit, for shifts and for the entries of the matrix: about the same way at the brain's surface.
 const MILLIMETRES: f64 = 10.0;

@@ -3,7 +3,7 @@
 use cohortex_figure::{Content, Figure};
 use cohortex_formats::grid::Grid;
 use cohortex_formats::table::Table;
-use cohortex_imaging::{AxialSlices, VolumeFile};
+use cohortex_imaging::AxialSlices;
 use cohortex_numerics::linalg::Matrix;
 use cohortex_task::{Blob, Context, File, Io, Job, Later, Needs, Result, ensure};
 use cohortex_toolkit::{confounds, cosines, read_table};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::region::{Part, RegionFiles};
 use super::summary::{Summary, summarise};
 use crate::linear::Span;
-use crate::mask::{Survey, greys, put_mask, read_mask};
+use crate::mask::{Masks, Survey, greys, put_mask};
 use crate::parameter::check_cutoff;
 use crate::series::{Bold, put_json};
 
@@ -29,7 +29,7 @@ pub struct Run {
 pub struct Extract {
     pub runs: Vec<Run>,
     pub regions: Vec<RegionFiles>,
-    pub mask: Option<Later<VolumeFile>>,
+    pub mask: Masks,
     pub confound_columns: Vec<String>,
     pub high_pass: f64,
     pub summary: Summary,
@@ -66,8 +66,7 @@ impl Job for Extract {
         let zones = zones.collect::<Result<Vec<_>>>()?;
         let wanted = union(zones.iter().flatten());
 
-        let mut mask =
-            self.mask.as_ref().map_or_else(|| Ok(vec![true; grid.voxels()]), |file| read_mask(io, file, grid))?;
+        let mut mask = self.mask.read(io, grid)?;
         let (mut kept, mut count, mut mean) = (Vec::new(), 0, Vec::new());
         for run in &self.runs {
             let values;
@@ -116,7 +115,7 @@ impl Extract {
             values.extend(voxels.iter().map(|&voxel| volume[voxel as usize]));
         }
         for ((voxel, inside), in_brain) in mask.iter_mut().enumerate().zip(survey.brain()) {
-            *inside &= series.is_finite(voxel) && (in_brain || self.mask.is_some());
+            *inside &= series.is_finite(voxel) && (in_brain || self.mask.is_given());
         }
         Ok((values, survey.mean()))
     }

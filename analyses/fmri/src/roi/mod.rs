@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::mask::image_of;
+use crate::mask::{Masks, image_of};
 use crate::parameter::{check_high_pass, check_names, check_tr, require};
 use crate::series::{Bold, runs_of};
 use job::{Extract, Run};
@@ -102,7 +102,7 @@ impl Step for Roi {
             let results = cx.task(Extract {
                 runs: runs.iter().map(run).collect::<Result<_>>()?,
                 regions: self.region.iter().zip(&regions).map(files).collect::<Result<_>>()?,
-                mask: image_of(cx, &mask)?,
+                mask: Masks::of(cx, &mask)?,
                 confound_columns: self.confound_columns.to_vec(),
                 high_pass: self.high_pass,
                 summary: self.summary,

@@ -9,7 +9,7 @@ use cohortex_formats::nifti::Image;
 use crate::mask::{BRAIN_SHARE, bright_level};
 use crate::smooth::{FWHM_PER_SIGMA, Filter, gaussian};
 pub use rigid::{Rigid, about};
-pub use spline::{Points, Singles, Spline, map_points};
+pub use spline::{Points, Spline, map_points};
 
 pub fn distance(a: [f64; 3], b: [f64; 3]) -> f64 {
     (0..3).map(|axis| (a[axis] - b[axis]).powi(2)).sum::<f64>().sqrt()

@@ -4,10 +4,9 @@ use cohortex_formats::grid::{Affine, Grid};
 use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::vectorised;
 
-use crate::batch::WIDTH;
+use crate::batch::{Singles, WIDTH};
 use crate::smooth::{Filter, kernel, mirrored};
 
-pub type Singles = Lanes<f32, WIDTH>;
 /// The three coordinates of a batch of points.
 pub type Points = [Singles; 3];
 

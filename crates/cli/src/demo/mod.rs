@@ -1,7 +1,11 @@
 //! Simulated cohorts with planted effects, each with its study file.
 
+mod gollo;
+mod gomez2019;
 mod laird2015;
+mod scanner;
 mod tour;
+mod tu2017;
 
 use std::path::Path;
 
@@ -18,7 +22,7 @@ pub struct Demo {
 }
 
 /// The first is the default.
-pub const DEMOS: &[Demo] = &[tour::DEMO, laird2015::DEMO];
+pub const DEMOS: &[Demo] = &[tour::DEMO, tu2017::DEMO, gomez2019::DEMO, gollo::DEMO, laird2015::DEMO];
 
 pub struct Cohort<'a> {
     pub folder: &'a Path,

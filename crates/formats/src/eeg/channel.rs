@@ -58,6 +58,8 @@ pub struct Selection {
     pub drop: Vec<String>,
     /// Kept and marked, also if `channels` lacks them.
     pub aux: Vec<String>,
+    /// Leaves the `aux` channels out instead.
+    pub eeg_only: bool,
 }
 
 impl Selection {
@@ -71,6 +73,7 @@ impl Selection {
         };
         let (mut kept, drop, aux) =
             (find(&self.channels, "channels")?, find(&self.drop, "drop")?, find(&self.aux, "aux")?);
+        let (aux, drop) = if self.eeg_only { (Vec::new(), [drop, aux].concat()) } else { (aux, drop) };
         if let Some(&index) = kept.iter().chain(&aux).find(|&&index| !all[index].is_voltage) {
             bail!("{file}: `{}` is a trigger channel or its unit is not a voltage, so it cannot be kept", names[index]);
         }

@@ -200,7 +200,7 @@ impl<'a> Fif<'a> {
         }
         let samples = Samples::new(self.file.bytes.clone(), encoding, blocks);
         let all = self.channels(encoding.size(), frame, true)?;
-        let mut markers = self.annotations(first_sample / rate);
+        let mut markers = self.annotations(first_sample, rate);
         for (trigger, _) in all.iter().filter(|(_, is_stimulus)| *is_stimulus) {
             markers.extend(markers::of_trigger(&samples, &trigger.placement, rate));
         }
@@ -210,14 +210,19 @@ impl<'a> Fif<'a> {
         Ok(recording)
     }
 
-    /// `start` is the time of the first stored sample.
-    fn annotations(&self, start: f64) -> Vec<Marker> {
-        let [onsets, ends] = [kind::ONSETS, kind::ENDS].map(|kind| self.list(block::ANNOTATIONS, kind));
+    fn annotations(&self, first_sample: f64, rate: f64) -> Vec<Marker> {
+        // Times are stored in 32 bits, so one that is a sample's to that precision is taken to be the sample's.
+        let sample = |time: f64| {
+            let (exact, nearest) = (time * rate, (time * rate).round());
+            if (exact - nearest).abs() <= exact.abs() * f64::from(f32::EPSILON) { nearest } else { exact }
+        };
+        let [onsets, ends] =
+            [kind::ONSETS, kind::ENDS].map(|kind| self.list(block::ANNOTATIONS, kind).into_iter().map(sample));
         let texts = self.description(block::ANNOTATIONS).unwrap_or_default();
-        let annotations = onsets.iter().zip(ends).zip(texts.split(':'));
-        annotations
-            .map(|((onset, end), text)| Marker::new(onset - start, end - onset, text.replace("{COLON}", ":")))
-            .collect()
+        let marker = |((onset, end), text): ((f64, f64), &str)| {
+            Marker::new((onset - first_sample) / rate, (end - onset) / rate, text.replace("{COLON}", ":"))
+        };
+        onsets.zip(ends).zip(texts.split(':')).map(marker).collect()
     }
 
     fn epochs(&self, data: &Tag, rate: f64, selection: &Selection) -> Result<Recording> {

@@ -27,7 +27,7 @@ fn refusal(result: Result<Recording>) -> String {
 
 fn selection(channels: &[&str], drop: &[&str], aux: &[&str]) -> Selection {
     let [channels, drop, aux] = [channels, drop, aux].map(|names| names.iter().map(|&name| name.into()).collect());
-    Selection { channels, drop, aux }
+    Selection { channels, drop, aux, eeg_only: false }
 }
 
 fn brainvision(orientation: &str, samples: &[i16], selection: &Selection) -> Result<Recording> {

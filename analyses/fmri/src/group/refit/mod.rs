@@ -1,6 +1,7 @@
 //! The t maps of many draws at once, by Freedman and Lane's method: the nuisance model's residuals are rearranged.
 
 mod ordinary;
+mod signed;
 mod weighted;
 
 use cohortex_numerics::ttest::Tail;

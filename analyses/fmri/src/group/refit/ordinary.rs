@@ -1,20 +1,24 @@
 //! Least squares. For residuals of unit length whose products with the basis are r, t = r_last·√(dof / (1 − Σr²)), so
 //! all draws are one matrix product, and t is compared with its threshold without a root or a division.
 
-use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::ttest::Tail;
 use cohortex_numerics::vectorised;
 
-use crate::batch::{Batch, WIDTH, dot, weighted};
+use super::signed::{MOST_TERMS, SignedSums};
+use crate::batch::{Batch, ONE, Singles, WIDTH, ZERO, dot, weighted};
 use crate::group::design::Hypothesis;
 use crate::group::draws::{Draw, Extremes, Vectors, directions, set_lanes};
 use crate::group::fit::NO_SPREAD;
+use crate::group::hints::signs;
 use crate::group::maps::Tile;
 
-type Singles = Lanes<f32, WIDTH>;
+enum Products {
+    Multiplied(Vectors<f32, 6>),
+    LookedUp(SignedSums),
+}
 
 pub struct Ordinary {
-    vectors: Vectors<f32, 6>,
+    products: Products,
     per_draw: usize,
     direction: Vec<f64>,
     dof: f32,
@@ -22,6 +26,8 @@ pub struct Ordinary {
     scaled: Vec<Singles>,
     /// Each draw's floor, as a signed square over the degrees of freedom.
     floors: Vec<f32>,
+    /// Room for every draw, with its lanes that pass the floor.
+    passing: Vec<(u32, u16)>,
 }
 
 impl Ordinary {
@@ -29,48 +35,68 @@ impl Ordinary {
         let (rank, subjects) = (hypothesis.basis.len(), hypothesis.basis[0].len());
         // Shuffled residuals still sum to zero.
         let needed = &hypothesis.basis[usize::from(hypothesis.shuffles)..];
+        let placed = draws.iter().flat_map(|draw| needed.iter().map(|vector| draw.place(vector)));
         Self {
-            vectors: Vectors::<f32, 6>::new(
-                draws.iter().flat_map(|draw| needed.iter().map(|vector| draw.place(vector))),
-            ),
+            products: match hypothesis.shuffles || subjects * rank > MOST_TERMS {
+                true => Products::Multiplied(Vectors::<f32, 6>::new(placed)),
+                false => Products::LookedUp(SignedSums::new(needed, draws)),
+            },
             per_draw: needed.len(),
             direction: hypothesis.basis[rank - 1].clone(),
             dof: (subjects - rank) as f32,
             tail,
             scaled: vec![Singles::default(); subjects],
             floors: vec![f32::NEG_INFINITY; draws.len()],
+            passing: vec![(0, 0); draws.len()],
         }
     }
 
     pub fn add(&mut self, tile: &Tile, residuals: &[Batch], voxels: &[u32], extremes: &mut [Extremes]) {
-        let Self { vectors, per_draw, direction, dof, tail, scaled, floors } = self;
-        let ([one_way, other_way], per_draw, dof) = (directions(*tail), *per_draw, *dof);
+        let Self { products, per_draw, direction, dof, tail, scaled, floors, passing } = self;
+        let ([one_way, other_way], per_draw, dof, valid) = (directions(*tail), *per_draw, *dof, tile.valid);
+        let (floors, passing, per_dof) = (&mut floors[..], &mut passing[..], 1.0 / dof);
         vectorised!({
             // As in the observed fit, a voxel that the design explains wholly has t = 0.
             let (squares, along) = (dot(residuals, residuals), weighted(direction, residuals));
-            let spread = squares - along * along - dot(tile.effects, tile.effects) * NO_SPREAD;
-            let scale = spread.zip(squares.sqrt(), |spread, length| if spread > 0.0 { 1.0 / length } else { 0.0 });
+            let rounding = dot(tile.effects, tile.effects) * NO_SPREAD;
+            let scale = rounding.if_below(squares - along * along, ONE / squares.sqrt(), ZERO);
             for (scaled, &residual) in scaled.iter_mut().zip(residuals) {
                 *scaled = (residual * scale).map(|value| value as f32);
             }
-            let draws = vectors.times(scaled).chunks_exact(per_draw).zip(floors.iter_mut()).zip(extremes);
-            for ((products, floor), extremes) in draws {
-                let (mut rest, last) = (Singles::splat(1.0), products[per_draw - 1]);
-                for &product in products {
-                    rest = (-product).mul_add(product, rest);
+            let products: &[Singles] = match products {
+                Products::Multiplied(vectors) => vectors.times(scaled),
+                Products::LookedUp(sums) => sums.times(scaled),
+            };
+
+            // Few draws pass, and which is unpredictable, so they are listed without a branch.
+            let mut count = 0;
+            for ((draw, products), &floor) in (0..).zip(products.chunks_exact(per_draw)).zip(&*floors) {
+                let (last, rest) = last_and_rest(products);
+                let lanes = signs(rest * floor - (last * one_way).max(last * other_way) * last.abs()) & valid;
+                passing[count] = (draw, lanes);
+                count += usize::from(lanes != 0);
+            }
+            for &(draw, lanes) in &passing[..count] {
+                let (last, rest) = last_and_rest(&products[draw as usize * per_draw..][..per_draw]);
+                let (t, extremes) = (last * (Singles::splat(dof) / rest).sqrt(), &mut extremes[draw as usize]);
+                for lane in set_lanes(lanes) {
+                    extremes.add(voxels[lane], t[lane % WIDTH]);
                 }
-                let rest = rest.max(Singles::splat(f32::EPSILON));
-                let passing = ((last * one_way).max(last * other_way) * last.abs()).exceeds(rest * *floor) & tile.valid;
-                if passing != 0 {
-                    let t = last * (Singles::splat(dof) / rest).sqrt();
-                    for lane in set_lanes(passing) {
-                        extremes.add(voxels[lane], t[lane % WIDTH]);
-                    }
-                    // A little low, so that rounding here cannot decide.
-                    let least = extremes.floor() - 1e-5 * extremes.floor().abs();
-                    *floor = least * least.abs() / dof;
-                }
+                // A little low, so that rounding here cannot decide.
+                let least = extremes.floor() - 1e-5 * extremes.floor().abs();
+                floors[draw as usize] = least * least.abs() * per_dof;
             }
         });
     }
+}
+
+/// The last of a draw's products, and what they all leave of the residuals' unit length.
+#[inline(always)]
+fn last_and_rest(products: &[Singles]) -> (Singles, Singles) {
+    let (&last, earlier) = products.split_last().expect("there is a contrast");
+    let mut rest = (-last).mul_add(last, Singles::splat(1.0));
+    for &product in earlier {
+        rest = (-product).mul_add(product, rest);
+    }
+    (last, rest.max(Singles::splat(f32::EPSILON)))
 }

@@ -5,7 +5,7 @@ use cohortex_numerics::elementary::ln;
 use cohortex_numerics::ttest::Tail;
 use cohortex_numerics::vectorised;
 
-use crate::batch::{Batch, INFINITE, WIDTH, ZERO, dot, factor, triangle, whiten};
+use crate::batch::{Batch, INFINITE, ONE, WIDTH, ZERO, dot, factor, triangle, whiten};
 use crate::group::design::Hypothesis;
 use crate::group::draws::{Draw, Extremes, Vectors, directions, set_lanes};
 use crate::group::maps::Tile;
@@ -36,11 +36,13 @@ pub struct Weighted<'a> {
     is_mixed: bool,
     rank: usize,
     reml: Reml,
-    vectors: Vectors<f64, 3>,
+    vectors: Vectors<f64, 2>,
     /// For shuffles, which move the weights against the design: each draw's products of two vectors.
-    pairs: Option<Vectors<f64, 3>>,
+    pairs: Option<Vectors<f64, 2>>,
     tile: Voxels,
     screens: Vec<Screen>,
+    /// Updating `screens` in place would compile to masked stores, which are slow.
+    next_screens: Vec<Screen>,
     /// The draws and lanes that passed the screen.
     passed: Vec<(usize, usize)>,
     candidates: Voxels,
@@ -50,7 +52,7 @@ impl<'a> Weighted<'a> {
     pub fn new(hypothesis: &Hypothesis, draws: &'a [Draw], tail: Tail, is_mixed: bool) -> Self {
         let (basis, subjects) = (&hypothesis.basis, hypothesis.basis[0].len());
         let placed = |vectors: &[Vec<f64>]| {
-            Vectors::<f64, 3>::new(draws.iter().flat_map(|draw| vectors.iter().map(|vector| draw.place(vector))))
+            Vectors::<f64, 2>::new(draws.iter().flat_map(|draw| vectors.iter().map(|vector| draw.place(vector))))
         };
         Self {
             draws,
@@ -62,6 +64,7 @@ impl<'a> Weighted<'a> {
             pairs: hypothesis.shuffles.then(|| placed(&pair_products(basis))),
             tile: Voxels::new(subjects),
             screens: vec![UNSEEN; draws.len()],
+            next_screens: vec![UNSEEN; draws.len()],
             passed: Vec::new(),
             candidates: Voxels::new(subjects),
         }
@@ -93,23 +96,24 @@ impl<'a> Weighted<'a> {
     }
 
     fn screen(&mut self, level: Batch, extremes: &[Extremes]) {
-        let Self { reml, vectors, pairs, tile, screens, .. } = self;
+        let Self { reml, vectors, pairs, tile, screens, next_screens, .. } = self;
+        let screens = screens.iter().zip(next_screens);
         let (rank, [one_way, other_way]) = (self.rank, directions(self.tail).map(f64::from));
         vectorised!({
             reml.weigh(tile, level);
             let common = level.map(ln) * reml.dof() as f64 - ln_product(&reml.weights)
                 + dot(&reml.values, &tile.effects) / level;
             let with_determinant = common + ln_determinant(&reml.factor, rank);
-            let root = level.sqrt();
+            let per_root = ONE / level.sqrt();
             for value in &mut reml.values {
-                *value = *value / root;
+                *value = *value * per_root;
             }
             let matrices = match pairs {
                 Some(pairs) => pairs.times(&reml.weights),
                 None => &mut [],
             };
-            let draws = vectors.times(&reml.values).chunks_exact_mut(rank).zip(screens.iter_mut()).zip(extremes);
-            for (draw, ((side, screen), extremes)) in draws.enumerate() {
+            let draws = vectors.times(&reml.values).chunks_exact_mut(rank).zip(screens).zip(extremes);
+            for (draw, ((side, (screen, next)), extremes)) in draws.enumerate() {
                 let (t, cost) = if rank == 1 {
                     let t = side[0] * reml.factor[0];
                     (t, (-t).mul_add(t, with_determinant))
@@ -125,11 +129,14 @@ impl<'a> Weighted<'a> {
                 let near = f64::from(extremes.floor()) - T_SHIFT;
                 let near = Batch::splat(near * if near > 0.0 { 1.0 / T_FACTOR } else { T_FACTOR });
                 let extremity = (t * one_way).max(t * other_way);
-                screen.lowest_near = near.if_below(extremity, cost, INFINITE).min(screen.lowest_near);
-                screen.level = cost.if_below(screen.lowest_cost, level, screen.level);
-                screen.lowest_cost = cost.min(screen.lowest_cost);
+                *next = Screen {
+                    lowest_cost: cost.min(screen.lowest_cost),
+                    level: cost.if_below(screen.lowest_cost, level, screen.level),
+                    lowest_near: near.if_below(extremity, cost, INFINITE).min(screen.lowest_near),
+                };
             }
         });
+        std::mem::swap(&mut self.screens, &mut self.next_screens);
     }
 
     /// The t of the batch of candidates that starts at `first`.
