@@ -26,7 +26,12 @@ pub struct Reader<'a> {
 
 enum Storage<'a> {
     /// `whole` is filled when a slab does not lie in one piece.
-    Plain { encoding: Encoding, offset: u64, fetch: Fetch<'a>, whole: OnceCell<Bytes> },
+    Plain {
+        encoding: Encoding,
+        offset: u64,
+        fetch: Fetch<'a>,
+        whole: OnceCell<Bytes>,
+    },
     Hdf5(hdf5::Dataset, Fetch<'a>),
 }
 
