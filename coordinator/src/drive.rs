@@ -212,7 +212,7 @@ impl Driver {
             caught.unwrap_or_else(|_| Err(anyhow!("a fault in Cohortex stopped the plan; please report it")))
         {
             let error = self.end(Err(error));
-            accepted.zip(error).map(|(accepted, error)| accepted.send(Err(error)));
+            accepted.zip(error).map(|(accepted, error)| accepted.send(Err(error)).ok());
         }
     }
 
@@ -375,7 +375,7 @@ impl Driver {
                 status.steps.iter().filter_map(|step| step.tasks).fold(Counts::default(), |sum, counts| sum + counts),
             );
             let (busy, left) = (plan.busy_seconds(), status.steps.iter().map(|step| step.core_seconds).sum::<f64>());
-            let is_known = status.tasks.is_some_and(|tasks| tasks.executed > 0) && busy > 0.0;
+            let is_known = status.tasks.is_some_and(|tasks| tasks.executed > 0) && busy > 0.0 && left > 0.0;
             status.seconds_left = is_known.then(|| left * progress.began.elapsed().as_secs_f64() / busy);
             status.waiting.clear();
         });

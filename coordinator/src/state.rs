@@ -160,7 +160,10 @@ impl Lock {
         self.holder.beat += 1;
         // Padded, so that a beat overwrites the last and needs no new space.
         self.file.write_all_at(format!("{:512}", serde_json::to_string(&self.holder)?).as_bytes(), 0)?;
-        Ok(if self.holder.beat > 1 { self.file.sync_data()? } else { () })
+        if self.holder.beat > 1 {
+            self.file.sync_data()?;
+        }
+        Ok(())
     }
 
     pub fn announce_serving(&mut self) -> Result<()> {

@@ -40,6 +40,9 @@ impl Plan<'_> {
         let study = &self.board.study;
         (status.steps, status.failures, status.warnings) = Default::default();
         (status.failure_count, status.warning_count) = (0, 0);
+        // A guess for tasks of a kind that has not run yet.
+        let executed: u64 = self.board.steps.iter().map(|step| step.borrow().counts().executed).sum();
+        let usual_pace = if executed == 0 { 1.0 } else { self.busy_seconds() / executed as f64 };
         for (index, state) in self.board.steps.iter().enumerate() {
             let (state, name) = (state.borrow(), self.board.step_name(index));
             for (notes, shown, count) in [
@@ -66,7 +69,7 @@ impl Plan<'_> {
                 needs: step.needs.iter().map(|&need| study.steps[need].name.clone()).collect(),
                 waits_for: state.waits_for.clone().or(has_unsized.then(|| "the size of its blocks of draws".into())),
                 core_seconds: unfinished()
-                    .fold(0.0, |sum, tally| sum + left(tally) * tally.pace(history).unwrap_or(1.0)),
+                    .fold(0.0, |sum, tally| sum + left(tally) * tally.pace(history).unwrap_or(usual_pace)),
                 measured: unfinished().all(|tally| tally.pace(history).is_some()),
                 reasons: Vec::new(),
             });

@@ -90,3 +90,22 @@ fn ids_may_be_written_as_in_file_names() {
     assert_eq!(study.membership.expected().map(|id| id.to_string()).collect::<Vec<_>>(), ["12"]);
     assert_eq!(study.membership.excluded_runs[0].0.to_string(), "run-2");
 }
+
+#[test]
+fn damaged_studies_and_patterns_never_panic() {
+    let whole = "model.a.sigma = 2\nsubjects = { table = 'é.tsv', where = 'x' }\n[step.b]\nlike = 'first'\n\
+                 events = 'sub-{subject}/ses-{session}_{run}.tsv#é'\n[step.c]\nlike = 'b'\nevents = '@b/x'\n\
+                 [study]\nseed = 1\ndata = 's3://a/b'\nexclude = ['sub-1', { subject = 2, run = '01' }]";
+    let signs: Vec<char> = "{}[]'\"@#/.,=-_ \n\0é0a".chars().collect();
+    let accepted = (0..5000).filter(|&draw| {
+        let (mut text, mut stream) = (Vec::from_iter(whole.chars()), cohortex_task::Random::new(0, "").stream(draw));
+        for _ in 0..=stream.below(2) {
+            let place = stream.below(text.len() - 1);
+            text.splice(place..place + stream.below(2), vec![signs[stream.below(signs.len())]; stream.below(3)]);
+        }
+        let text = String::from_iter(text);
+        text.split('\'').for_each(|piece| drop(Pattern::parse(piece)));
+        parse(&text).is_ok()
+    });
+    assert!((500..4500).contains(&accepted.count()));
+}

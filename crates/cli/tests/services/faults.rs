@@ -60,7 +60,9 @@ fn a_job_reaches_its_time_limit() {
 fn a_task_that_outlasts_a_whole_allocation_fails_and_says_so() {
     let site = Site::plain(&ONE_NODE.replace("10m", "1m"));
     site.lab.write("go", "").write("mischief-1", "sleep 600");
-    site.cohortex(RUN).exits(1, &["sub-1", "outlasted a whole allocation"]);
+    let ran = site.cohortex(RUN);
+    let first = std::fs::read_link(site.lab.path("rank-1")).unwrap();
+    ran.exits(1, &[&format!("sub-{}: it outlasted a whole allocation", first.display())]);
     assert_eq!((site.starts(), site.jobs().len()), ([1; 6], 0));
 }
 

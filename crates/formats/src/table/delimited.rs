@@ -55,7 +55,8 @@ pub(super) fn read(bytes: &[u8], file: &str) -> Result<(Table, bool)> {
         text = Cow::Owned(text.replace("\r\n", "\n").replace('\r', "\n"));
     }
     let separator = separator(&text);
-    let (mut reader, mut record, mut grid) = (reader(&text, separator), StringRecord::new(), Grid::new(file));
+    let (mut reader, mut record, mut grid) =
+        (reader(&text, separator), StringRecord::new(), Grid::new(file, bytes.len()));
     let (mut line, mut start, mut cells) = (0, 0, 0);
     while reader.read_record(&mut record)? {
         let position = record.position().expect("the reader sets it");

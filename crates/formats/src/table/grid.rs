@@ -7,8 +7,10 @@ use super::{Column, Place, Table, spelling};
 /// The header must lie within this many rows that are not empty.
 pub(super) const HEAD_ROWS: usize = 100;
 
-/// A row may leave out its last cells, so the cells are limited apart from the file's size.
 const CELL_LIMIT: usize = 1 << 29;
+/// A row may leave out its last cells, which take memory but no room in the file.
+const CELLS_PER_BYTE: usize = 16;
+const CELLS_OF_ANY_FILE: usize = 1 << 24;
 
 /// Takes a file's rows in order.
 pub(super) struct Grid<'a> {
@@ -16,11 +18,13 @@ pub(super) struct Grid<'a> {
     /// The first rows and their lines, until the header is known.
     head: Vec<(u32, Vec<String>)>,
     table: Option<Table>,
+    most_cells: usize,
 }
 
 impl<'a> Grid<'a> {
-    pub fn new(file: &'a str) -> Self {
-        Self { file, head: Vec::new(), table: None }
+    pub fn new(file: &'a str, bytes: usize) -> Self {
+        let most_cells = (CELLS_PER_BYTE * bytes).clamp(CELLS_OF_ANY_FILE, CELL_LIMIT);
+        Self { file, head: Vec::new(), table: None, most_cells }
     }
 
     pub fn row<'c>(&mut self, line: u32, cells: impl Iterator<Item = &'c str> + Clone) -> Result<()> {
@@ -29,7 +33,7 @@ impl<'a> Grid<'a> {
             return Ok(());
         }
         if let Some(table) = &mut self.table {
-            return add_row(table, line, cells);
+            return add_row(table, line, cells, self.most_cells);
         }
         self.head.push((line, cells.map(str::to_owned).collect()));
         if self.head.len() == HEAD_ROWS {
@@ -48,7 +52,7 @@ impl<'a> Grid<'a> {
         let (_, names) = rows.next().expect("the fullest row qualifies");
         let mut table = Table { files: vec![self.file.into()], ..Table::new(names) };
         for (line, cells) in rows {
-            add_row(&mut table, line, cells.iter().map(String::as_str))?;
+            add_row(&mut table, line, cells.iter().map(String::as_str), self.most_cells)?;
         }
         Ok(table)
     }
@@ -66,7 +70,12 @@ impl<'a> Grid<'a> {
     }
 }
 
-fn add_row<'c>(table: &mut Table, line: u32, mut cells: impl Iterator<Item = &'c str> + Clone) -> Result<()> {
+fn add_row<'c>(
+    table: &mut Table,
+    line: u32,
+    mut cells: impl Iterator<Item = &'c str> + Clone,
+    most_cells: usize,
+) -> Result<()> {
     // Files that were joined end to end repeat their header.
     if table.names.len() > 1 && cells.clone().eq(table.names.iter().map(String::as_str)) {
         return Ok(());
@@ -83,6 +92,10 @@ fn add_row<'c>(table: &mut Table, line: u32, mut cells: impl Iterator<Item = &'c
         );
     }
     table.places.push(Place { file: 0, line });
-    ensure!(table.len() * table.names.len() <= CELL_LIMIT, "{} has over {CELL_LIMIT} cells; split it", table.file());
+    ensure!(
+        table.len() * table.names.len() <= most_cells,
+        "{} has over {most_cells} cells; split it, or delete its unused columns",
+        table.file()
+    );
     Ok(())
 }

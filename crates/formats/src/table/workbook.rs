@@ -23,7 +23,7 @@ pub(super) fn read(bytes: &[u8], file: &str, sheet: Option<&str>) -> Result<Tabl
     }
     let range = workbook.worksheet_range(sheet).with_context(unreadable)?;
     let first_line = range.start().map_or(1, |(row, _)| row + 1);
-    let mut grid = Grid::new(file);
+    let mut grid = Grid::new(file, bytes.len());
     for (line, row) in (first_line..).zip(range.rows()) {
         let cells: Vec<String> = row.iter().map(text).collect();
         grid.row(line, cells.iter().map(String::as_str))?;
