@@ -10,6 +10,8 @@ from sets import ALPHA
 
 # Standard errors above the level that chance reaches about once in twenty runs, with this many tests.
 TOLERATED = 3.1
+# Tests that are known to exceed the level, as docs/validation.md explains, with the rate that they must stay under.
+LIBERAL = {"fmri.glm: a voxel": 0.065}
 
 
 def main() -> None:
@@ -22,7 +24,8 @@ def main() -> None:
     for test, shares in errors.items():
         rate, sets = statistics.fmean(shares), len(shares)
         error = statistics.stdev(shares) / sets**0.5
-        verdict = "exceeds" if rate > ALPHA + TOLERATED * error else "holds"
+        least = rate - TOLERATED * error
+        verdict = "holds" if least <= ALPHA else "liberal" if least <= LIBERAL.get(test, 0) else "exceeds"
         print(f"{test}\t{sets}\t{rate:.4f}\t{error:.4f}\t{verdict}")
 
 

@@ -18,4 +18,5 @@ mod processes;
 mod provenance;
 mod reruns;
 mod results_folder;
+mod stored;
 mod tables;
