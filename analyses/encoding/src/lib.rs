@@ -1,6 +1,7 @@
 //! Voxel-wise encoding and decoding.
 
 mod arrays;
+mod brains;
 mod categories;
 mod decode;
 mod dense;
@@ -10,6 +11,7 @@ mod fit;
 mod motion;
 mod plots;
 pub mod simulate;
+mod surface;
 mod trend;
 mod tuning;
 mod voxels;

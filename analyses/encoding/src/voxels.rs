@@ -1,9 +1,7 @@
 //! The voxels that are the rows of results, and the tables and maps of their values.
 
-use cohortex_figure::{Content, Figure};
 use cohortex_formats::nifti::{self, Header};
 use cohortex_formats::table::Table;
-use cohortex_imaging::AxialSlices;
 use cohortex_task::{Blob, Cx, Io, Later, Publication, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -37,7 +35,7 @@ pub struct Voxels {
 pub struct Anatomy {
     pub header: Header,
     /// The first volume, behind figures.
-    greys: Vec<u8>,
+    pub greys: Vec<u8>,
 }
 
 impl Voxels {
@@ -50,7 +48,9 @@ impl Voxels {
         let [across, along, up] = header.grid.shape;
         let place = |at: usize| at / (along * up) + across * (at / up % along + along * (at % up));
         let brightest = volume.iter().copied().filter(|value| value.is_finite()).fold(f32::MIN_POSITIVE, f32::max);
-        let greys = volume.iter().map(|value| (200.0 * value / brightest) as u8).collect();
+        // Black around the head lets the slices close in on it.
+        let grey = |value: &f32| if *value < 0.1 * brightest { 0 } else { (200.0 * value / brightest) as u8 };
+        let greys = volume.iter().map(grey).collect();
         let image = Some(Anatomy { header: Header { volumes: 1, tr: None, ..*header }, greys });
         Self { places: (0..volume.len()).map(place).collect(), total: volume.len(), image }
     }
@@ -86,7 +86,8 @@ impl Voxels {
         columns.iter().fold(table, |table, (name, values)| table.with(name, values))
     }
 
-    fn volume(&self, rows: &[usize], values: &[f64], elsewhere: f32) -> Vec<f32> {
+    /// `values` in their places in the grid.
+    pub fn volume(&self, rows: &[usize], values: &[f64], elsewhere: f32) -> Vec<f32> {
         let mut volume = vec![elsewhere; self.total];
         for (&row, &value) in rows.iter().zip(values).filter(|(_, value)| !value.is_nan()) {
             volume[self.places[row]] = value as f32;
@@ -104,15 +105,6 @@ impl Voxels {
         };
         columns.iter().map(map).collect()
     }
-
-    /// Slices through the map and its peak, if the voxels are an image's.
-    pub fn figure(&self, title: String, rows: &[usize], values: &[f64], label: &str) -> Option<Figure> {
-        let Anatomy { header, greys } = self.image.as_ref()?;
-        let peak = rows.iter().zip(values).filter(|(_, value)| !value.is_nan()).max_by(|a, b| a.1.total_cmp(b.1))?;
-        let place = header.grid.position(self.places[*peak.0]);
-        let brain = AxialSlices::new(&header.grid, greys).brain(&self.volume(rows, values, 0.0), [place], label);
-        Some(Figure::new(title, Content::Brain(brain)))
-    }
 }
 
 /// A table of voxels, and its columns as images.
@@ -125,8 +117,8 @@ pub struct Written {
 /// `<prefix>voxels.tsv`, and `<prefix><name>.nii.gz` for each of `maps`.
 pub fn publish(cx: &Cx, prefix: &str, written: &Later<Written>, maps: &[String]) {
     cx.publish(format!("{prefix}voxels.tsv"), written, |written| &written.table);
-    for name in maps.iter().cloned() {
-        let file = format!("{prefix}{name}.nii.gz");
+    for name in maps {
+        let (file, name) = (format!("{prefix}{name}.nii.gz"), name.clone());
         cx.publish_as(Publication::file(file, written.map(move |written| written.maps[&name].clone())));
     }
 }

@@ -8,9 +8,12 @@ use cohortex_task::Stream;
 /// The sweeps from which each extrapolation is made (Anderson acceleration: Bertrand and Massias 2021).
 const HISTORY: usize = 5;
 const MOST_ROUNDS: usize = 2000;
+const BATCH: usize = 8;
 
 pub struct Descent<'a> {
     quadratic: &'a Matrix<f32>,
+    /// Its diagonal.
+    curvatures: Vec<f64>,
     linear: Vec<f64>,
     pub at: Vec<f64>,
     /// c − Qw.
@@ -29,13 +32,14 @@ pub struct Bounds {
 impl<'a> Descent<'a> {
     /// Starts from 0.
     pub fn new(quadratic: &'a Matrix<f32>, linear: Vec<f64>) -> Self {
-        Self { quadratic, at: vec![0.0; linear.len()], pull: linear.clone(), linear }
+        let curvatures = (0..linear.len()).map(|at| quadratic[(at, at)].into()).collect();
+        Self { quadratic, curvatures, at: vec![0.0; linear.len()], pull: linear.clone(), linear }
     }
 
     /// Goes on from where it is, which must be within the box. False if it gave up. With `shuffle` the coordinates
     /// come in random order, which is far quicker where neighbours are alike.
     pub fn run(&mut self, bounds: &Bounds, mut shuffle: Option<&mut Stream>) -> bool {
-        let mut all: Vec<_> = (0..self.at.len()).filter(|&at| self.quadratic[(at, at)] > 0.0).collect();
+        let mut all: Vec<_> = (0..self.at.len()).filter(|&at| self.curvatures[at] > 0.0).collect();
         for _ in 0..MOST_ROUNDS {
             if let Some(stream) = &mut shuffle {
                 stream.shuffle(&mut all);
@@ -56,21 +60,30 @@ impl<'a> Descent<'a> {
         false
     }
 
+    /// Steps reach the whole of `pull` a batch at a time, which saves most of the loads and stores.
     fn sweep(&mut self, coordinates: &[usize], bounds: &Bounds) -> f64 {
         vectorised!({
-            let mut largest = 0.0_f64;
+            let (mut largest, quadratic) = (0.0_f64, self.quadratic);
+            let (mut rows, mut steps, mut waiting) = ([quadratic.row(0); BATCH], [0.0; BATCH], 0);
             for &at in coordinates {
-                let row = self.quadratic.row(at);
-                let (curvature, old) = (f64::from(row[at]), self.at[at]);
-                let free = self.pull[at] + curvature * old;
-                let new = ((free.abs() - bounds.shrinkage).max(0.0) / curvature).min(bounds.limit).copysign(free);
+                let (curvature, old) = (self.curvatures[at], self.at[at]);
+                let mut free = curvature.mul_add(old, self.pull[at]);
+                for (row, step) in rows.iter().zip(&steps).take(waiting) {
+                    free = f64::mul_add(*step, row[at].into(), free);
+                }
+                let size = (free.abs() - bounds.shrinkage).max(0.0) * curvature.recip();
+                let new = size.min(bounds.limit).copysign(free);
                 if new != old {
-                    self.at[at] = new;
-                    let step = old - new;
-                    self.pull.iter_mut().zip(row).for_each(|(pull, &value)| *pull = step.mul_add(value.into(), *pull));
-                    largest = largest.max(curvature * step * step);
+                    (self.at[at], rows[waiting], steps[waiting]) = (new, quadratic.row(at), old - new);
+                    largest = largest.max(curvature * (old - new) * (old - new));
+                    waiting = (waiting + 1) % BATCH;
+                    if waiting == 0 {
+                        add_rows(&mut self.pull, rows, steps);
+                    }
                 }
             }
+            steps[waiting..].fill(0.0);
+            add_rows(&mut self.pull, rows, steps);
             largest
         })
     }
@@ -82,9 +95,14 @@ impl<'a> Descent<'a> {
 
     /// Moves to the mixture of the last points whose steps cancel best, if it is lower.
     fn extrapolate(&mut self, history: &[(Vec<f64>, Vec<f64>)], free: &[usize], bounds: &Bounds) {
-        let step = |k: usize, at: usize| history[k + 1].0[at] - history[k].0[at];
-        let mut products =
-            Matrix::from_fn(HISTORY, HISTORY, |a, b| free.iter().map(|&at| step(a, at) * step(b, at)).sum());
+        let mut products = Matrix::zeros(HISTORY, HISTORY);
+        let sums = products.values_mut();
+        for &at in free {
+            let steps: [f64; HISTORY] = std::array::from_fn(|k| history[k + 1].0[at] - history[k].0[at]);
+            for (sums, own) in sums.as_chunks_mut::<HISTORY>().0.iter_mut().zip(steps) {
+                sums.iter_mut().zip(steps).for_each(|(sum, other)| *sum += own * other);
+            }
+        }
         (0..HISTORY).for_each(|k| products[(k, k)] *= 1.0 + 1e-10);
         let Some(factor) = Cholesky::new(&products) else { return };
         let mut shares = [1.0; HISTORY];
@@ -109,5 +127,19 @@ impl<'a> Descent<'a> {
         if self.objective(&at, &pull, bounds) < self.objective(&self.at, &self.pull, bounds) {
             (self.at, self.pull) = (at, pull);
         }
+    }
+}
+
+/// The rows are mixed in single precision: its errors shrink with the steps.
+#[inline(always)]
+fn add_rows(sums: &mut [f64], rows: [&[f32]; BATCH], steps: [f64; BATCH]) {
+    let (count, steps) = (sums.len(), steps.map(|step| step as f32));
+    let rows = rows.map(|row| &row[..count]);
+    for at in 0..count {
+        let mut mixed = 0.0;
+        for row in 0..BATCH {
+            mixed = steps[row].mul_add(rows[row][at], mixed);
+        }
+        sums[at] += f64::from(mixed);
     }
 }

@@ -71,6 +71,10 @@ const SMALL: usize = 400;
 const SINGLE_FROM: f64 = 1e-5;
 /// The most by which the shortcut may magnify rounding errors in single precision.
 const MAGNIFICATION_LIMIT: f64 = 1e4;
+/// Forms are chosen by their operations for a typical number of voxels: the factors must not depend on the actual one.
+const VOXELS: f64 = 10_000.0;
+/// An eigendecomposition takes as long as products of this many operations, times its side cubed.
+const EIGEN: f64 = 13.0;
 
 struct Spectrum {
     values: Vec<f64>,
@@ -86,17 +90,25 @@ impl Family<'_> {
         self.bands.iter().zip(self.weights.iter().copied()).filter(|&(_, weight)| weight > 0.0)
     }
 
-    /// Counts each form's operations for a typical number of voxels: the factors must not depend on the actual one.
     fn is_primal(&self) -> bool {
-        const VOXELS: f64 = 10_000.0;
-        const EIGEN: f64 = 13.0;
         let p = self.used().map(|(band, _)| band.columns()).sum::<usize>() as f64;
         let (n, folds) = (self.splits.refitted().len() as f64, self.splits.held.len() as f64);
         if self.kernel != Kernel::Linear || !self.has_shortcut() {
             return self.kernel == Kernel::Linear && p <= n;
         }
         let primal = (folds + 1.0) * (EIGEN * p * p * p + VOXELS * 2.0 * p * p) + VOXELS * 8.0 * n * p;
-        primal <= EIGEN * n * n * n + VOXELS * n * n * (8.0 + 2.0 * self.settings.len() as f64 / folds)
+        let (shortcut, separate) = self.fold_costs();
+        primal <= EIGEN * n * n * n + VOXELS * 2.0 * n * n + shortcut.min(separate)
+    }
+
+    /// The operations that the folds add to the kernel form: by the shortcut, and with a factorisation each.
+    fn fold_costs(&self) -> (f64, f64) {
+        let (n, folds) = (self.splits.samples as f64, self.splits.held.len() as f64);
+        let (held, fitted, settings) = (n / folds, n - n / folds, self.settings.len() as f64);
+        let curves = 2.0 * settings.min(3.0) * held;
+        let shortcut = (held + VOXELS) * curves * n + settings * held * held * (5.0 * held + VOXELS * 2.0);
+        let separate = EIGEN * fitted.powi(3) + VOXELS * fitted * (2.0 * fitted + curves);
+        (folds * shortcut, folds * separate)
     }
 
     fn has_shortcut(&self) -> bool {
@@ -105,8 +117,12 @@ impl Family<'_> {
 
     fn precision(&self, size: usize) -> Precision {
         let largest = || self.used().map(|(band, weight)| weight * band.largest_eigenvalue()).sum::<f64>();
-        let is_plain = self.rule == Rule::Ridge && self.kernel == Kernel::Linear;
-        match is_plain && size > SMALL && self.settings[0] >= SINGLE_FROM * largest() {
+        if self.kernel == Kernel::Linear { self.precision_under(size, largest) } else { Precision::Double }
+    }
+
+    /// `largest` is about the largest eigenvalue, or more.
+    fn precision_under(&self, size: usize, largest: impl Fn() -> f64) -> Precision {
+        match self.rule == Rule::Ridge && size > SMALL && self.settings[0] >= SINGLE_FROM * largest() {
             true => Precision::Single,
             false => Precision::Double,
         }
@@ -230,13 +246,19 @@ impl Family<'_> {
             }
             tests.push(take(&own, &refitted, &testing).map(|value| weight * value));
         }
+        let row_sum = |row: usize| kernel.row(row).iter().map(|value| value.abs()).sum::<f64>();
+        let precision = match self.kernel {
+            Kernel::Linear => precision,
+            _ => self.precision_under(splits.samples, || (0..splits.samples).map(row_sum).fold(0.0, f64::max)),
+        };
         let all = self.spectrum(take(&kernel, &refitted, &refitted), precision)?;
         let fold = |(split, held): (usize, &Vec<usize>)| {
             let fitted = splits.fitted(split);
             let own = splits.is_partition().then(|| self.spectrum(take(&kernel, &fitted, &fitted), precision));
             Ok(self.fold(own.transpose()?.as_ref().unwrap_or(&all), &take(&kernel, &fitted, held), precision))
         };
-        let folds = match self.has_shortcut().then(|| self.shortcut(&all)).flatten() {
+        let (shortcut, separate) = self.fold_costs();
+        let folds = match (self.has_shortcut() && shortcut <= separate).then(|| self.shortcut(&all)).flatten() {
             Some(shortcut) => shortcut,
             None => Folds::Separate(splits.held.iter().enumerate().map(fold).collect::<Result<_>>()?),
         };

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cohortex_numerics::linalg::{Matrix, View, product};
+use cohortex_numerics::linalg::{Matrix, View, gram, product};
 use cohortex_task::Random;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use super::network::Network;
 use super::relevance::Relevance;
 use super::splits::Splits;
 use super::{Estimator, Refit, Residuals};
-use crate::dense::{dot, indices, narrow, take, take_rows, wide, widen};
+use crate::dense::{dot, indices, narrow, rows_of, take, take_columns, take_rows, wide, widen};
 use crate::design::{Design, Precision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,16 +32,25 @@ pub struct Iterative<'a> {
     delayed: Matrix<f32>,
     /// For support vectors.
     kernel: Option<Matrix<f32>>,
+    /// For the lasso, XᵀX over all the training samples.
+    gram: Option<Matrix<f32>>,
     /// Fits that stopped before they converged.
     pub unconverged: Cell<usize>,
 }
 
 /// What a learner needs of one set of fitted samples.
 enum Prepared {
-    Lasso { design: Matrix<f32>, gram: Matrix<f32> },
+    /// XᵀX, and each voxel's Xᵀy.
+    Lasso {
+        gram: Matrix<f32>,
+        crosses: Matrix<f32>,
+    },
     Relevance(Relevance),
     Network(Network),
-    SupportVectors { kernel: Matrix<f32>, epsilon: f64 },
+    SupportVectors {
+        kernel: Matrix<f32>,
+        epsilon: f64,
+    },
 }
 
 impl<'a> Iterative<'a> {
@@ -58,7 +67,8 @@ impl<'a> Iterative<'a> {
             _ => None,
         };
         let (delayed, unconverged) = (design.delayed(), Cell::new(0));
-        Self { learner, penalties, splits, responses, wants_weights, delayed, kernel, unconverged }
+        let gram = (learner == Learner::Lasso).then(|| gram(rows_of(&delayed, 0..splits.samples)));
+        Self { learner, penalties, splits, responses, wants_weights, delayed, kernel, gram, unconverged }
     }
 
     /// What the parameters of a fit on the `fitted` samples are applied to, to predict `samples`.
@@ -69,7 +79,13 @@ impl<'a> Iterative<'a> {
     fn prepare(&self, fitted: &[usize]) -> Prepared {
         let inputs = self.inputs(fitted, fitted);
         match self.learner {
-            Learner::Lasso => Prepared::Lasso { gram: narrow(&Precision::Double.gram(&inputs)), design: inputs },
+            Learner::Lasso => {
+                let held: Vec<_> = (0..self.splits.samples).filter(|at| fitted.binary_search(at).is_err()).collect();
+                let (mut gram, all) =
+                    (gram(&take_rows(&self.delayed, &held)), self.gram.iter().flat_map(Matrix::values));
+                gram.values_mut().iter_mut().zip(all).for_each(|(value, all)| *value = all - *value);
+                Prepared::Lasso { gram, crosses: product(&take_columns(self.responses, fitted), &inputs) }
+            }
             Learner::Relevance => Prepared::Relevance(Relevance::new(widen(&inputs))),
             Learner::Network { hidden, random } => Prepared::Network(Network::new(inputs, hidden, random)),
             Learner::SupportVectors { epsilon, .. } => Prepared::SupportVectors { kernel: inputs, epsilon },
@@ -77,7 +93,8 @@ impl<'a> Iterative<'a> {
     }
 
     /// A voxel's parameters at each of some rising penalties. Each descent starts where the next larger ended.
-    fn path(&self, prepared: &Prepared, y: &[f32], penalties: &[f64]) -> Vec<Vec<f32>> {
+    fn path(&self, prepared: &Prepared, voxel: usize, fitted: &[usize], penalties: &[f64]) -> Vec<Vec<f32>> {
+        let y = &self.response(voxel, fitted);
         let single = |values: &[f64]| values.iter().map(|&value| value as f32).collect::<Vec<_>>();
         let descend = |mut descent: Descent, bounds: &dyn Fn(f64) -> Bounds, is_shuffled: bool| {
             let mut stream = is_shuffled.then(|| Random::new(0, "coordinates").stream(0));
@@ -92,11 +109,10 @@ impl<'a> Iterative<'a> {
         };
         let squares = dot(y, y);
         match prepared {
-            Prepared::Lasso { design, gram } => {
-                let cross = wide(product(design.t(), View::column_vector(y)).values());
+            Prepared::Lasso { gram, crosses } => {
                 let bounds =
                     |penalty| Bounds { shrinkage: penalty / 2.0, limit: f64::INFINITY, tolerance: 1e-10 * squares };
-                descend(Descent::new(gram, cross), &bounds, false)
+                descend(Descent::new(gram, wide(crosses.row(voxel))), &bounds, false)
             }
             Prepared::SupportVectors { kernel, epsilon } => {
                 // No sample's residual may then be off by a thousandth of the response's size.
@@ -132,7 +148,7 @@ impl Estimator for Iterative<'_> {
             let fitted = self.splits.fitted(split);
             let (prepared, inputs) = (self.prepare(&fitted), self.inputs(held, &fitted));
             for voxel in 0..self.responses.rows() {
-                let path = self.path(&prepared, &self.response(voxel, &fitted), self.penalties);
+                let path = self.path(&prepared, voxel, &fitted, self.penalties);
                 let (mut predicted, truth) = (prepared.predict(&path, &inputs), self.response(voxel, held));
                 for (setting, values) in predicted.values_mut().chunks_mut(held.len()).enumerate() {
                     values.iter_mut().zip(&truth).for_each(|(value, truth)| *value = truth - *value);
@@ -147,7 +163,7 @@ impl Estimator for Iterative<'_> {
         let prepared = self.prepare(&fitted);
         let fit = |(&voxel, &setting): (&usize, &usize)| {
             let last = if matches!(prepared, Prepared::Network(_)) { setting + 1 } else { self.penalties.len() };
-            self.path(&prepared, &self.response(voxel, &fitted), &self.penalties[setting..last]).swap_remove(0)
+            self.path(&prepared, voxel, &fitted, &self.penalties[setting..last]).swap_remove(0)
         };
         let parameters: Vec<_> = voxels.iter().zip(settings).map(fit).collect();
         let testing = indices(self.splits.samples..self.delayed.rows());

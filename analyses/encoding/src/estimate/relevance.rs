@@ -84,3 +84,21 @@ impl Relevance {
         Some(Posterior { means, variances: (0..kept.len()).map(variance).collect() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_posterior_through_the_samples_is_that_through_the_weights() {
+        // Rows of zeros add nothing, but make the samples outnumber the weights.
+        let [few, many] = [3, 8].map(|rows| {
+            let value = |row: usize, column: usize| f64::from(row < 3) * ((row * 7 + column * column) as f64).sin();
+            let (design, y) = (Matrix::from_fn(rows, 5, value), Vec::from_iter((0..rows).map(|row| value(row, 9))));
+            let cross = product(design.t(), View::column_vector(&y)).into_values();
+            let found = Relevance::new(design).posterior(&y, &cross, &[0, 1, 3, 4], &[0.5, 2.0, 9.0, 1.0, 3.0], 4.0);
+            found.map(|found| [found.means, found.variances].concat()).unwrap()
+        });
+        assert!(few.iter().zip(&many).all(|(a, b)| (a - b).abs() < 1e-12), "{few:?} {many:?}");
+    }
+}

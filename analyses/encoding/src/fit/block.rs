@@ -48,7 +48,7 @@ pub fn block_size(problem: &Problem, folds: usize, fits: usize) -> usize {
     let each_fold = |work: f64| work * (folds + 1) as f64;
     let (work, least, step) = match problem.method {
         Method::Spectral { .. } => (12.0 * samples * size + 100.0 * samples * settings, 480, 96),
-        Method::Iterative(Learner::Lasso) => (each_fold(200.0 * settings * columns * size), 32, 8),
+        Method::Iterative(Learner::Lasso) => (each_fold(40.0 * settings * columns * size), 32, 8),
         Method::Iterative(Learner::Relevance) => (each_fold(200.0 * columns * size * size), 8, 8),
         Method::Iterative(Learner::Network { hidden, .. }) => {
             (each_fold(3000.0 * settings * samples * (columns + 50.0) * hidden as f64), 1, 1)

@@ -7,6 +7,7 @@ use cohortex_task::{Blob, Io, Job, Label, Later, Result};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::brains::Brains;
 use crate::dense::{indices, present};
 use crate::plots::{against, single};
 use crate::voxels::{Columns, Voxels, Written};
@@ -17,6 +18,7 @@ const MOST_PAIRS: usize = 6;
 #[derive(Serialize, Deserialize)]
 pub struct Compare {
     pub voxels: Blob,
+    pub cortex: Option<Later<Blob>>,
     pub reliability: Later<Option<Blob>>,
     pub models: Vec<Entrant>,
     pub alpha: f64,
@@ -76,14 +78,11 @@ impl Job for Compare {
         shown.insert("winner".into(), winners.iter().map(rank).collect());
 
         let key: Vec<_> = (1..).zip(&names).map(|(rank, name)| format!("{rank} is {name}")).collect();
-        let maps = [
-            voxels.figure("Noise ceiling".into(), &rows, &shown["ceiling"], "r"),
-            voxels
-                .figure("Best model".into(), &rows, &shown["winner"], "model")
-                .filter(|_| names.len() > 1)
-                .map(|map| map.caption(key.join("; ") + ".")),
-        ];
-        maps.into_iter().flatten().for_each(|map| io.show(&map.source("voxels.tsv")));
+        let brains = Brains::new(io, &voxels, &rows, &self.cortex, "voxels.tsv")?;
+        brains.show("Noise ceiling", "The highest r that the repeats' noise allows.", &shown["ceiling"], "r");
+        if names.len() > 1 {
+            brains.show("Best model", &(key.join("; ") + "."), &shown["winner"], "model");
+        }
         for (other, r, _) in scores.iter().skip(1).take(MOST_PAIRS) {
             let (first, own, _) = scores[0];
             let plot = against((&format!("r of {first}"), own), (&format!("r of {other}"), r));

@@ -14,7 +14,8 @@ use crate::design::Features;
 #[derive(Serialize, Deserialize)]
 pub struct ReadFeatures {
     files: Vec<FeatureFile>,
-    test: Option<FeatureFile>,
+    /// One for all the repeats, or one for each.
+    test: Vec<FeatureFile>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,9 +64,13 @@ pub fn order(
         }
         files[0].runs.push((run.start, run.samples));
     }
-    let test =
-        inputs.1.zip(layout.test.clone()).map(|(test, (samples, shown))| file(&cx.source(test)?, samples, shown));
-    Ok(cx.task(ReadFeatures { files, test: test.transpose()? }))
+    let test = match inputs.1.zip(layout.test.as_ref()) {
+        Some((test, (samples, shown))) => {
+            included(cx, test)?.iter().map(|source| file(source, *samples, shown.clone())).collect::<Result<_>>()?
+        }
+        None => Vec::new(),
+    };
+    Ok(cx.task(ReadFeatures { files, test }))
 }
 
 impl Job for ReadFeatures {
@@ -101,8 +106,16 @@ impl Job for ReadFeatures {
             io.warn(format!("{} lacks features that other runs have; they are 0 there", short.shown));
         }
         let (mut values, mut runs) = (Vec::new(), Vec::new());
-        for (file, array) in files.iter().zip(&arrays) {
+        for (at, (file, array)) in files.iter().zip(&arrays).enumerate() {
             let (own, dropped) = array.read_as(&names, is_named, &arrays[0].shown)?;
+            if at > training.len() {
+                let (first, other) = (&self.test[0].array, &file.array);
+                ensure!(
+                    values.ends_with(own.values()),
+                    "the runs of `test_bold` are repeats of one stimulus, but {first} and {other} differ; use `test_runs`"
+                );
+                continue;
+            }
             if !dropped.is_empty() {
                 io.warn(format!(
                     "only the `test_features` in {} have {}, so they are dropped",

@@ -3,38 +3,41 @@
 use cohortex_figure::{Axis, Figure};
 
 use super::tabulate::Tabulate;
+use crate::brains::Brains;
 use crate::plots::{against, bars, histogram};
-use crate::voxels::{Columns, Voxels};
+use crate::voxels::Columns;
 
-pub fn of_model(job: &Tabulate, voxels: &Voxels, rows: &[usize], columns: &Columns) -> Vec<Figure> {
+const ACCURACY: &str = "The correlation of each voxel's predicted and held-out responses.";
+
+pub fn show_maps(job: &Tabulate, brains: &Brains, columns: &Columns) {
     let (model, r) = (&job.model, &columns["r"]);
-    let mut figures = Vec::new();
-    let caption = "The correlation of each voxel's predicted and held-out responses.";
-    figures.extend(
-        voxels.figure(format!("Accuracy of {model}, unthresholded"), rows, r, "r").map(|map| map.caption(caption)),
-    );
+    brains.show_score(&format!("Accuracy of {model}, unthresholded"), ACCURACY, r, "r");
     if let Some(q) = columns.get("q") {
         let passing: Vec<_> = r.iter().zip(q).map(|(&r, &q)| if q <= job.alpha { r } else { f64::NAN }).collect();
-        let map = voxels.figure(format!("Accuracy of {model}, where significant"), rows, &passing, "r");
-        figures.extend(map.map(|map| map.caption(format!("Voxels with q ≤ {}.", job.alpha))));
+        let caption = format!("Voxels with q ≤ {}.", job.alpha);
+        brains.show(&format!("Accuracy of {model}, where significant"), &caption, &passing, "r");
     }
-    figures.push(match columns.get("ceiling") {
+    for (band, _) in &job.bands {
+        let caption = "The variance that is lost when this band is left out.";
+        brains.show_score(
+            &format!("What only {band} explains in {model}"),
+            caption,
+            &columns[&format!("unique_{band}")],
+            "R²",
+        );
+    }
+}
+
+pub fn of_model(job: &Tabulate, columns: &Columns) -> Vec<Figure> {
+    let (model, r) = (&job.model, &columns["r"]);
+    let mut figures = vec![match columns.get("ceiling") {
         Some(ceiling) => Figure::new(
             format!("Accuracy of {model} against the ceiling"),
             against(("noise ceiling", ceiling), ("r", r)),
         )
         .caption("A point is a voxel. On the line, the model predicts all that repeats from one showing to the next."),
-        None => Figure::new(format!("Accuracy of {model}"), histogram("r", r)).caption(caption),
-    });
-    for (band, _) in &job.bands {
-        let map = voxels.figure(
-            format!("What only {band} explains in {model}"),
-            rows,
-            &columns[&format!("unique_{band}")],
-            "R²",
-        );
-        figures.extend(map.map(|map| map.caption("The variance that is lost when this band is left out.")));
-    }
+        None => Figure::new(format!("Accuracy of {model}"), histogram("r", r)).caption(ACCURACY),
+    }];
     let chosen = Tabulate::chosen(columns);
     if job.penalties.len() > 1 && !chosen.is_empty() {
         let mut counts = vec![0.0; job.penalties.len()];
@@ -46,7 +49,7 @@ pub fn of_model(job: &Tabulate, voxels: &Voxels, rows: &[usize], columns: &Colum
         let figure = Figure::new(format!("Penalties of {model}"), bars(axis, "predictable voxels", counts));
         figures.push(figure.caption("Many voxels at either end mean that the grid is too narrow."));
     }
-    figures.into_iter().map(|figure| figure.source(format!("{model}_voxels.tsv"))).collect()
+    figures
 }
 
 /// `squares` has the mean squared weight at each delay.

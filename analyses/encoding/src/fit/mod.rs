@@ -22,6 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::require;
+use crate::surface::{DrawCortex, Surfaces};
 use crate::trend::Detrend;
 pub use block::{FitBlock, Fitted, order_blocks};
 use model::{Model, Penalties};
@@ -82,12 +83,19 @@ pub struct Fit {
     /// Shuffles of the test response's blocks; 0 gives no `p` or `q`.
     #[serde(default = "crate::count::<1000>")]
     permutations: usize,
+    /// With no test set, whether to double the shuffles' variance of r. Runs that predict each other need it: without
+    /// it, `p` is too small.
+    #[serde(default = "crate::yes")]
+    widen_null: bool,
     /// The false discovery rate at which a voxel is significant.
     #[serde(default = "five_percent")]
     alpha: f64,
     /// Whether to write the weights and predictions.
     #[serde(default = "crate::yes")]
     weights: bool,
+    /// GIFTI surfaces, on which the report draws the maps too.
+    #[serde(default)]
+    surfaces: Surfaces,
     /// The models, by name.
     model: IndexMap<String, Model>,
 }
@@ -144,6 +152,10 @@ impl Fit {
         self.has_test() || !self.is_bootstrap()
     }
 
+    fn is_null_widened(&self) -> bool {
+        self.widen_null && !self.has_test()
+    }
+
     fn needs_tr(&self) -> bool {
         let is_delayed =
             |model: &Model| model.delays(self).is_none_or(|delays| delays.iter().any(|&delay| delay != 0.0));
@@ -158,7 +170,7 @@ impl Step for Fit {
         jobs.job::<layout::ReadOnsets>().job::<responses::Survey>().job::<responses::Prepare>();
         jobs.job::<responses::Pool>().job::<features::ReadFeatures>().job::<fitter::Factorise>().job::<FitBlock>();
         jobs.job::<score::Score>().job::<tabulate::Tabulate>().job::<join::Join>();
-        jobs.job::<compare::Compare>().job::<compare::Summarise>();
+        jobs.job::<compare::Compare>().job::<compare::Summarise>().job::<DrawCortex>();
     }
 
     fn check(&self) -> Result<()> {
@@ -176,6 +188,7 @@ impl Step for Fit {
             layout::check_onsets(onsets).map_err(|error| invalid("run_onsets", format!("`run_onsets` {error}")))?;
         }
         self.penalties.values("penalties")?;
+        self.surfaces.check()?;
         self.model.iter().try_for_each(|(name, model)| model.check(name, self))
     }
 
@@ -202,9 +215,15 @@ impl Step for Fit {
         };
         let tested = match self.has_predictions() && self.permutations > 0 {
             true => format!(
-                " Significance came from {} shuffles of blocks of the test response, at a false discovery rate of {} \
+                " Significance came from {} shuffles of blocks of the test response{}, at a false discovery rate of {} \
                  (Benjamini and Hochberg 1995).",
-                self.permutations, self.alpha
+                self.permutations,
+                if self.is_null_widened() {
+                    " (their variance of r doubled, as the runs predicted each other)"
+                } else {
+                    ""
+                },
+                self.alpha
             ),
             false => String::new(),
         };

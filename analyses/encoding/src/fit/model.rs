@@ -369,13 +369,15 @@ pub fn without_band(weightings: &[Vec<f64>], band: usize) -> Vec<Vec<f64>> {
 /// For a shape of at most 1, by Jöhnk's method.
 fn gamma_draw(shape: f64, stream: &mut Stream) -> f64 {
     let exponential = -stream.uniform().ln();
-    while shape < 1.0 {
+    if shape == 1.0 {
+        return exponential;
+    }
+    loop {
         let (x, y) = (stream.uniform().powf(shape.recip()), stream.uniform().powf((1.0 - shape).recip()));
         if x + y <= 1.0 {
             return exponential * x / (x + y);
         }
     }
-    exponential
 }
 
 #[cfg(test)]

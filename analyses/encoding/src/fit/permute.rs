@@ -1,5 +1,6 @@
 //! Significance of a prediction, by shuffling blocks of the response.
 
+use std::f32::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
 use cohortex_numerics::lanes::Lanes;
@@ -28,6 +29,9 @@ pub struct Shuffles {
     pub count: usize,
     /// In samples.
     pub block: usize,
+    /// Whether each run was predicted from the others. Each pair of runs then adds to r twice, in much the same way,
+    /// which doubles its variance under the null hypothesis. A shuffle of the response alone breaks that tie.
+    pub is_mutual: bool,
 }
 
 impl Shuffles {
@@ -46,8 +50,9 @@ impl Shuffles {
                 let (y, predicted) = (packed(observed, &voxels), packed(predicted, &voxels));
                 let correlations = correlations(&y, &predicted, &blocks, &orders);
                 for (lane, count) in exceedances[voxels].iter_mut().enumerate() {
-                    *count +=
-                        correlations[1..].iter().filter(|r| r[lane] >= correlations[0][lane] - TIE).count() as u64;
+                    let own = correlations[0][lane];
+                    let least = if self.is_mutual { own.min(own * FRAC_1_SQRT_2) } else { own };
+                    *count += correlations[1..].iter().filter(|r| r[lane] >= least - TIE).count() as u64;
                 }
             }
         }
@@ -111,7 +116,7 @@ mod tests {
     use crate::simulate::smooth_noise;
 
     fn shuffles(count: usize) -> Shuffles {
-        Shuffles { random: Random::new(2, "test"), count, block: 10 }
+        Shuffles { random: Random::new(2, "test"), count, block: 10, is_mutual: false }
     }
 
     #[test]

@@ -32,11 +32,16 @@ pub async fn plan(fit: &Fit, cx: &Cx) -> Result<()> {
             spaces.insert(name, (features, cx.find_optional(&model.test_features, Kind::Array).await?));
         }
     }
-    let all = inputs.all().chain(spaces.values().flat_map(|(features, test)| std::iter::once(features).chain(test)));
+    let surfaces = fit.surfaces.find(cx).await?;
+    let all = inputs
+        .all()
+        .chain(surfaces.all())
+        .chain(spaces.values().flat_map(|(features, test)| std::iter::once(features).chain(test)));
     let random = cx.random("models");
     let subject = async |cx: &Cx| {
         let layout = &inputs.layout(fit, cx).await?;
-        Subject { fit, cx, layout, random, bands: bands(fit, cx, layout, &spaces).await? }.plan()
+        let cortex = surfaces.order(cx, &layout.voxels.voxels)?;
+        Subject { fit, cx, layout, random, cortex, bands: bands(fit, cx, layout, &spaces).await? }.plan()
     };
     let cohort = cx.each_subject(all, subject).await?;
     let summary = cx.task(Summarise { subjects: cohort.gather(|compared| compared.map(|own| own.standings.clone())) });
@@ -64,13 +69,16 @@ struct Subject<'a> {
     layout: &'a Layout,
     /// The same for every subject.
     random: Random,
+    cortex: Option<Later<Blob>>,
     bands: IndexMap<&'a str, Band>,
 }
 
 impl Subject<'_> {
     fn plan(&self) -> Result<Later<Compared>> {
         let Self { fit, cx, layout, random, .. } = *self;
-        let shuffles = Shuffles { random: cx.random("blocks"), count: fit.permutations, block: layout.block };
+        let is_mutual = fit.is_null_widened();
+        let shuffles =
+            Shuffles { random: cx.random("blocks"), count: fit.permutations, block: layout.block, is_mutual };
         let evaluator = Evaluator {
             fit,
             layout,
@@ -106,6 +114,7 @@ impl Subject<'_> {
                 model: name.into(),
                 names: names.clone(),
                 voxels: layout.voxels.voxels.clone(),
+                cortex: self.cortex.clone(),
                 scores: evaluation.scores.clone(),
                 reliability: self.reliability(),
                 bands: bands.iter().enumerate().map(without).collect(),
@@ -217,7 +226,13 @@ impl Subject<'_> {
             columns: table.map(|table| table.columns.clone()),
         });
         let (voxels, reliability) = (self.layout.voxels.voxels.clone(), self.reliability());
-        let compared = self.cx.task(Compare { voxels, reliability, models: entrants.collect(), alpha: self.fit.alpha });
+        let compared = self.cx.task(Compare {
+            voxels,
+            cortex: self.cortex.clone(),
+            reliability,
+            models: entrants.collect(),
+            alpha: self.fit.alpha,
+        });
         let maps = ["ev", "ceiling", "winner"].map(String::from);
         let maps = self.as_maps(&maps[if self.layout.has_repeats { 0 } else { 2 }..]);
         voxels::publish(self.cx, "", &compared.map(|compared| compared.written.clone()), maps);
@@ -235,7 +250,9 @@ impl Subject<'_> {
         let (name, block, voxels) = (name.to_owned(), evaluation.block, self.layout.voxels.clone());
         let (tr, time_last) = (self.layout.tr, self.fit.time_last);
         let parts = evaluation.fitter.zip(&self.layout.runs).zip(&table.zip(compared));
-        Ok(parts.map(move |((fitter, runs), (table, compared))| Recipe {
+        let cortex = Later::all(self.cortex.clone());
+        Ok(parts.zip(&cortex).map(move |(((fitter, runs), (table, compared)), cortex)| Recipe {
+            cortex: cortex.first().cloned(),
             name,
             fitter: fitter.clone(),
             block,

@@ -16,6 +16,8 @@ pub struct Recipe {
     /// Voxels per task.
     pub block: usize,
     pub voxels: Surveyed,
+    /// The pictures of the subject's surfaces.
+    pub cortex: Option<Blob>,
     pub tests: Vec<Run>,
     /// `voxels.tsv` and the model's table.
     pub tables: [Blob; 2],

@@ -19,6 +19,11 @@ pub struct Score {
     pub shuffles: Option<Shuffles>,
 }
 
+/// What one fit adds to a matrix that has a row for each usable voxel.
+type Part<'a> = &'a dyn Fn(&Fitted, &[Run]) -> Result<Matrix<f32>>;
+/// Of a voxel's row, its response and its prediction.
+type Measure<'a> = &'a dyn Fn(usize, &[f32], &[f32]) -> f64;
+
 impl Job for Score {
     const OP: &str = "encoding.fit.score";
     type Out = Blob;
@@ -31,7 +36,7 @@ impl Job for Score {
         let block = &self.fits[0].0.voxels;
         let usable = usable_among(io, &self.usable, block.clone())?;
         let rows: Vec<_> = usable.iter().map(|voxel| voxel - block.start).collect();
-        let joined = |part: &dyn Fn(&Fitted, &[Run]) -> Result<Matrix<f32>>| {
+        let joined = |part: Part| {
             self.fits
                 .iter()
                 .map(|(fit, runs)| part(fit, runs))
@@ -47,7 +52,7 @@ impl Job for Score {
         })?;
         let predicted = joined(&|fit, _| Ok(take_rows(&fit.read(io, &fit.predicted)?, &rows)))?;
 
-        let each_voxel = |value: &dyn Fn(usize, &[f32], &[f32]) -> f64| {
+        let each_voxel = |value: Measure| {
             (0..rows.len()).map(|row| value(row, observed.row(row), predicted.row(row))).collect::<Vec<_>>()
         };
         let total = |y: &[f32]| variance(y) * y.len() as f64;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluate::Scores;
 use super::figures;
+use crate::brains::Brains;
 use crate::dense::indices;
 use crate::voxels::{Columns, Voxels, Written};
 
@@ -18,6 +19,7 @@ pub struct Tabulate {
     /// The columns to write.
     pub names: Vec<String>,
     pub voxels: Blob,
+    pub cortex: Option<Later<Blob>>,
     pub scores: Later<Scores>,
     pub reliability: Later<Option<Blob>>,
     /// Each band's name, and the scores of the fit without it.
@@ -66,7 +68,9 @@ impl Job for Tabulate {
 
         self.warn_of_ends(io, &all);
         let rows = indices(0..voxels.places.len());
-        figures::of_model(self, &voxels, &rows, &all).iter().for_each(|figure| io.show(figure));
+        let source = format!("{}_voxels.tsv", self.model);
+        figures::show_maps(self, &Brains::new(io, &voxels, &rows, &self.cortex, &source)?, &all);
+        figures::of_model(self, &all).into_iter().for_each(|figure| io.show(&figure.source(&source)));
         let columns: Columns = self.names.iter().map(|name| (name.clone(), all[name].clone())).collect();
         let table = io.put(voxels.table(&rows, &columns).to_tsv())?;
         Ok(Tabulated {

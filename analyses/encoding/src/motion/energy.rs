@@ -230,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn a_grating_that_drifts_right_drives_direction_0() {
+    fn a_grating_that_comes_from_the_left_drives_direction_180() {
         let phase = |at: usize| 4.0 * (at % 32) as f64 / 31.0 - 2.0 * (at / 1024) as f64 / 15.0;
         let film: Vec<_> = (0..50 * 1024).map(|at| 50.0 + 20.0 * (TAU * phase(at)).cos() as f32).collect();
         let bank = Pyramid { spatial: vec![4.0], ..pyramid(&[0.0, 90.0, 180.0]) }.bank(1.0);
@@ -238,6 +238,6 @@ mod tests {
         assert_eq!(rows.len(), 3, "the partial sample is dropped");
         let strongest = (0..rows[1].len()).max_by(|&a, &b| rows[1][a].total_cmp(&rows[1][b])).unwrap();
         let shape = bank.shapes[bank.filters[strongest].shape];
-        assert_eq!((shape.direction, shape.temporal), (0.0, 2.0));
+        assert_eq!((shape.direction, shape.temporal), (180.0, 2.0));
     }
 }

@@ -37,7 +37,7 @@ pub struct MotionEnergy {
     /// In Hz.
     #[serde(default = "temporal_frequencies")]
     temporal_frequencies: List<f64>,
-    /// Of motion, in degrees: 0 is to the right, and 90 upwards.
+    /// Where the motion comes from, in degrees: 0 is from the right, and 90 from above.
     #[serde(default = "directions")]
     directions: List<f64>,
     /// The distance between centres, in standard deviations of the filter.

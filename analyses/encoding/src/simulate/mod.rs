@@ -1,7 +1,13 @@
 //! Seeded data with planted effects.
 
+mod cortex;
+mod film;
+
 use cohortex_numerics::linalg::Matrix;
 use cohortex_task::Stream;
+
+pub use cortex::{Prefers, Site, sites, surfaces};
+pub use film::{Clip, Film, taxonomy};
 
 /// Rows of Gaussian noise with unit variance and this correlation between neighbours.
 pub fn smooth_noise(rows: usize, columns: usize, correlation: f64, stream: &mut Stream) -> Matrix<f32> {

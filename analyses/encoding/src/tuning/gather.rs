@@ -14,12 +14,14 @@ use crate::fit::fitter::Problem;
 use crate::voxels::Voxels;
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a job holds at most two")]
 pub enum Weights {
     Fit {
         problem: Problem,
         voxels: Blob,
         blocks: Later<Vec<Fitted>>,
         tables: [Blob; 2],
+        cortex: Option<Blob>,
     },
     /// [delay ×] feature × voxel.
     Array(Later<ArrayFile>),
@@ -43,6 +45,7 @@ pub struct Gathered {
     pub is_image: bool,
     /// What gives the training features, for a fit.
     pub problem: Option<Problem>,
+    pub cortex: Option<Blob>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,8 +146,11 @@ impl Job for Gather {
         let shifts = self.other.as_ref().map(shift).transpose()?;
         let (count, features, is_image) = (rows.len(), names.len(), voxels.image.is_some());
         let tunings = io.put_value(&Tunings { names, voxels, rows, values: Stored(values), shifts })?;
-        let problem = if let Weights::Fit { problem, .. } = &self.fit { Some(problem.clone()) } else { None };
-        Ok(Gathered { tunings, count, features, is_image, problem })
+        let (problem, cortex) = match &self.fit {
+            Weights::Fit { problem, cortex, .. } => (Some(problem.clone()), cortex.clone()),
+            Weights::Array(_) => (None, None),
+        };
+        Ok(Gathered { tunings, count, features, is_image, problem, cortex })
     }
 }
 
@@ -178,7 +184,7 @@ mod tests {
     #[test]
     fn a_shift_is_1_towards_the_targets_and_0_without_a_change() {
         let (a, b, fixed) = ([1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0], [0.3, 0.9, -0.2, 0.1]);
-        assert!((shift(&a, &b, &a, &b) - 1.0).abs() < 1e-9 && (shift(&b, &a, &a, &b) + 1.0).abs() < 1e-9);
+        assert!((shift(&a, &b, &a, &b) - 1.0).abs() < 1e-9 && (shift(&b, &a, &a, &b) + 2.0 / 3.0).abs() < 1e-9);
         assert!(shift(&fixed, &fixed, &a, &b).abs() < 1e-12 && shift(&a, &[0.0; 4], &a, &b).is_nan());
     }
 }

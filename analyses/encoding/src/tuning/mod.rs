@@ -65,7 +65,7 @@ impl Tuning {
         let problem = recipe.fitter.problem.clone();
         let blocks =
             Later::all(order_blocks(cx, &Later::ready(recipe.fitter), recipe.voxels.count, recipe.block, true));
-        Ok(Weights::Fit { problem, voxels: recipe.voxels.voxels, blocks, tables: recipe.tables })
+        Ok(Weights::Fit { problem, voxels: recipe.voxels.voxels, blocks, tables: recipe.tables, cortex: recipe.cortex })
     }
 }
 
@@ -153,7 +153,11 @@ impl Step for Tuning {
             if cohort.has_subjects() {
                 cx.publish("variance.tsv", &own, |own| &own.0);
             }
-            let written = cx.task(Describe { tunings: gathered.tunings, columns: own.map(|own| own.1.clone()) });
+            let written = cx.task(Describe {
+                tunings: gathered.tunings,
+                cortex: gathered.cortex.map(Later::ready),
+                columns: own.map(|own| own.1.clone()),
+            });
             voxels::publish(&cx, "", &written, if gathered.is_image { &names } else { &[] });
         }
         Ok(())

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::clusters::cuts;
 use super::components::{Moments, leading, shares};
 use super::gather::{Gathered, Tunings};
+use crate::brains::Brains;
 use crate::dense::{Stored, indices, narrow, present, rows_of, side_by_side, take_columns};
 use crate::fit::fitter::Problem;
 use crate::plots::{bars, heatmap, histogram};
@@ -188,6 +189,7 @@ fn show_components(io: &Io, components: &Matrix, names: &[String], shares: &[f64
 #[derive(Serialize, Deserialize)]
 pub struct Describe {
     pub tunings: Blob,
+    pub cortex: Option<Later<Blob>>,
     pub columns: Later<Blob>,
 }
 
@@ -201,6 +203,7 @@ impl Job for Describe {
 
     fn run(&self, io: &Io) -> Result<Written> {
         let (Tunings { voxels, rows, .. }, columns) = (io.get(&self.tunings)?, io.get::<Columns>(&self.columns)?);
+        let brains = Brains::new(io, &voxels, &rows, &self.cortex, "voxels.tsv")?;
         for (name, values) in &columns {
             let title = match name.as_str() {
                 "pc1" | "pc2" | "pc3" => format!("Component {}", &name[2..]),
@@ -208,7 +211,7 @@ impl Job for Describe {
                 "shift" => "Tuning shift".into(),
                 _ => continue,
             };
-            voxels.figure(title, &rows, values, name).into_iter().for_each(|map| io.show(&map.source("voxels.tsv")));
+            brains.show(&title, "", values, name);
         }
         if let Some(shifts) = columns.get("shift") {
             let figure =
