@@ -1,5 +1,6 @@
 //! Simulated cohorts with planted effects, each with its study file.
 
+mod gallant;
 mod gollo;
 mod gomez2019;
 mod laird2015;
@@ -22,7 +23,7 @@ pub struct Demo {
 }
 
 /// The first is the default.
-pub const DEMOS: &[Demo] = &[tour::DEMO, tu2017::DEMO, gomez2019::DEMO, gollo::DEMO, laird2015::DEMO];
+pub const DEMOS: &[Demo] = &[tour::DEMO, tu2017::DEMO, gomez2019::DEMO, gollo::DEMO, laird2015::DEMO, gallant::DEMO];
 
 pub struct Cohort<'a> {
     pub folder: &'a Path,

@@ -7,6 +7,7 @@ mod behaviour;
 mod cohort;
 mod command;
 mod eeg;
+mod encoding;
 mod fmri;
 mod inputs;
 mod limits;
