@@ -1,12 +1,15 @@
 //! The events that each input selects in each run.
 
+use std::ops::Range;
+
 use cohortex_formats::expr::Expr;
 use cohortex_formats::table::Table;
-use cohortex_task::{Cx, Io, Label, Labels, Later, Matches, Result, bail, ensure};
-use cohortex_toolkit::{Rows, TrialMatches, Trials};
+use cohortex_task::{Cx, Io, Labels, Later, Matches, Result, bail, ensure};
+use cohortex_toolkit::{TABLE_MEMORY, TrialMatches, Trials, add_labels};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::run_table::RunTable;
 use crate::series::Series;
 
 /// Onset and duration, from the run's first volume.
@@ -15,10 +18,9 @@ pub type Event = [f64; 2];
 /// A job's field: one subject's events, and the inputs to pick from them.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Events {
-    rows: Later<Rows>,
+    runs: Vec<(Labels, RunTable)>,
     trials: Later<Trials>,
     inputs: Vec<(String, Expr)>,
-    runs: Vec<Labels>,
 }
 
 impl Events {
@@ -28,11 +30,11 @@ impl Events {
         inputs: &IndexMap<String, Expr>,
         runs: &[Cx],
     ) -> Result<Self> {
+        let of_run = |run: &Cx| Ok((run.labels().clone(), RunTable::of(run, events)?));
         Ok(Self {
-            rows: Rows::of_subject(cx, events)?,
+            runs: runs.iter().map(of_run).collect::<Result<_>>()?,
             trials: trials.of_subject(cx)?,
             inputs: inputs.clone().into_iter().collect(),
-            runs: runs.iter().map(|run| run.labels().clone()).collect(),
         })
     }
 
@@ -41,7 +43,7 @@ impl Events {
     }
 
     pub fn memory(&self) -> u64 {
-        self.rows.memory() + self.trials.memory()
+        TABLE_MEMORY * self.runs.iter().map(|(_, events)| events.file.blob.size).sum::<u64>() + self.trials.memory()
     }
 
     /// By run and input.
@@ -52,7 +54,7 @@ impl Events {
         for (name, condition) in &self.inputs {
             let (holds, mut inside, mut outside) = (condition.holds(&table)?, 0, 0);
             for ((selected, rows), series) in selected.iter_mut().zip(&rows_by_run).zip(series) {
-                let rows: Vec<_> = rows.iter().copied().filter(|&row| holds[row]).collect();
+                let rows: Vec<_> = rows.clone().filter(|&row| holds[row]).collect();
                 let times = onsets.numbers_at(&table, &rows)?.into_iter().zip(durations.numbers_at(&table, &rows)?);
                 let (length, mut events) = (series.volumes() as f64 * series.timing.tr, Vec::new());
                 for (&row, (onset, duration)) in rows.iter().zip(times) {
@@ -79,28 +81,19 @@ impl Events {
     }
 
     /// All events with their `trials`, and each run's rows.
-    fn read(&self, io: &Io) -> Result<(Table, Vec<Vec<usize>>)> {
-        let (mut all, mut rows_by_run) = (Table::default(), vec![Vec::new(); self.runs.len()]);
-        self.rows.for_each(io, |labels, table| {
-            // One file for several runs serves them all, unless it tells them apart itself.
-            let own = table.column("run")?;
-            let has_runs = labels.run_id().is_none() && own.levels().names.len() > 1;
-            for (run, rows) in self.runs.iter().zip(&mut rows_by_run).filter(|(run, _)| run.pairs_with(labels)) {
-                let id = run.run_id();
-                ensure!(
-                    !has_runs || id.is_some(),
-                    "{} has several values of `run`, but the series is one run; give it a pattern with `{{run}}`",
-                    table.file()
-                );
-                let belongs =
-                    |row| !has_runs || id.as_ref().is_some_and(|id| id.same_number(&Label::from(own.get(row))));
-                let before = rows.len();
-                rows.extend((0..table.len()).filter(|&row| belongs(row)).map(|row| all.len() + row));
-                ensure!(!has_runs || rows.len() > before, "{} has no event of {run}", table.file());
-            }
+    fn read(&self, io: &Io) -> Result<(Table, Vec<Range<usize>>)> {
+        let (mut all, mut rows_by_run) = (Table::default(), Vec::new());
+        for (run, events) in &self.runs {
+            let mut table = events.read(io)?;
+            ensure!(
+                run.run_id().is_some() || !table.column("run").is_ok_and(|runs| runs.levels().names.len() > 1),
+                "{} has several values of `run`, but the series is one run; give it a pattern with `{{run}}`",
+                table.file()
+            );
+            add_labels(&mut table, run);
+            rows_by_run.push(all.len()..all.len() + table.len());
             all.append(&table);
-            Ok(())
-        })?;
+        }
         self.trials.join(io, &mut all, None)?;
         Ok((all, rows_by_run))
     }

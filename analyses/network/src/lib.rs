@@ -5,6 +5,7 @@ mod drawing;
 mod events;
 mod mds;
 mod peb;
+mod run_table;
 mod series;
 pub mod simulate;
 
