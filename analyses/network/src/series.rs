@@ -1,5 +1,7 @@
 //! Regional time series, as tasks read them.
 
+use std::ops::RangeInclusive;
+
 use cohortex_formats::table::{Table, number};
 use cohortex_numerics::descriptive::sum_of_squares;
 use cohortex_task::{Context, Cx, File, Io, Later, Matches, Result, bail, ensure, invalid};
@@ -10,6 +12,7 @@ use crate::repeated;
 
 /// Both methods cost the cube of the regions or more, and lose their meaning long before this.
 const MOST_REGIONS: usize = 64;
+pub const REPETITION_TIMES: RangeInclusive<f64> = 0.01..=30.0;
 
 /// A job's field: one run's table.
 #[derive(Clone, Serialize, Deserialize)]
@@ -113,7 +116,7 @@ pub fn common_tr(runs: &[Series]) -> Result<f64> {
 /// Checks the parameters that the steps share.
 pub fn check_parameters(regions: &[String], tr: Option<f64>, iterations: usize) -> Result<()> {
     check_names(regions).map_err(|error| invalid("regions", error.to_string()))?;
-    ensure!(tr.is_none_or(|tr| (0.01..=30.0).contains(&tr)), invalid("tr", "`tr` must be from 0.01 to 30 seconds"));
+    ensure!(tr.is_none_or(|tr| REPETITION_TIMES.contains(&tr)), invalid("tr", "`tr` must be from 0.01 to 30 seconds"));
     ensure!((1..=100_000).contains(&iterations), invalid("iterations", "`iterations` must be from 1 to 100000"));
     Ok(())
 }

@@ -4,7 +4,7 @@ mod evidence;
 mod selection;
 
 use cohortex_figure::{Axis, Colour, Content, Figure, Heatmap, Layer, Mark, Plot, Scale};
-use cohortex_formats::table::Table;
+use cohortex_formats::table::{Table, number};
 use cohortex_numerics::linalg::Matrix;
 use cohortex_task::{Blob, Context, Cx, Input, Io, Job, Jobs, Kind, Later, List, Needs, Result, Step};
 use cohortex_task::{bail, ensure, invalid, suggestion};
@@ -140,7 +140,9 @@ impl Job for Comparison {
     }
 
     fn run(&self, io: &Io) -> Result<Compared> {
-        let evidence = Evidence::of(&self.rows.read(io)?, &self.models, self.rows.expected())?;
+        let rows = self.rows.read(io)?;
+        let evidence = Evidence::of(&rows, &self.models, self.rows.expected())?;
+        warn_of_doubtful_fits(io, &rows, &evidence.unused)?;
         let Evidence { subjects, models, logs, .. } = &evidence;
         if let [only] = &models[..] {
             io.warn(format!("`{only}` is the only model, so there is nothing to compare it with"));
@@ -167,6 +169,20 @@ impl Job for Comparison {
             families: (!self.families.is_empty()).then(|| self.compare_families(io, &evidence)).transpose()?,
         })
     }
+}
+
+/// Goes by the columns that `network.dcm` has, in any table that has them.
+fn warn_of_doubtful_fits(io: &Io, rows: &Table, unused: &[String]) -> Result<()> {
+    let is_below = |name: &str, row: usize, least: f64| {
+        rows.column(name).is_ok_and(|column| number(column.get(row)).is_some_and(|value| value < least))
+    };
+    let models = rows.column("model")?;
+    let used = (0..rows.len()).filter(|&row| !unused.iter().any(|model| model == models.get(row)));
+    let count = used.filter(|&row| is_below("converged", row, 1.0) || is_below("explained_variance", row, 0.1)).count();
+    if count > 0 {
+        io.warn(format!("{count} of the fits did not converge or explain under 10% of the variance, but all count"));
+    }
+    Ok(())
 }
 
 impl Comparison {

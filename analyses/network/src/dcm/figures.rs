@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::data::Data;
 use super::fit::{Evidence, Fit, Posterior};
-use super::jobs::LITTLE_VARIANCE;
 use super::model::Parameter;
 use crate::drawing::{on_a_circle, probability_bars, single};
 use crate::softmax;
@@ -109,7 +108,7 @@ pub fn doubtful_fits(models: &[String], subjects: &[(Label, Vec<Evidence>)]) -> 
     let mut rows = Vec::new();
     for (subject, fits) in subjects {
         for (model, fit) in models.iter().zip(fits) {
-            if !fit.converged || fit.explained_variance < LITTLE_VARIANCE {
+            if fit.is_doubtful() {
                 let converged = if fit.converged { "yes" } else { "no" };
                 rows.push(vec![
                     subject.to_string(),

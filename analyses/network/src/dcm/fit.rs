@@ -39,6 +39,16 @@ pub struct Evidence {
     pub converged: bool,
 }
 
+impl Evidence {
+    pub fn explains_little(&self) -> bool {
+        self.explained_variance < 0.1
+    }
+
+    pub fn is_doubtful(&self) -> bool {
+        !self.converged || self.explains_little()
+    }
+}
+
 pub struct Fit {
     pub posterior: Posterior,
     pub evidence: Evidence,

@@ -18,9 +18,6 @@ use super::prepare::Prepared;
 use super::{Scheme, spm};
 use crate::series::regional_tsv;
 
-/// A fit that explains less of the variance is flagged.
-pub const LITTLE_VARIANCE: f64 = 0.1;
-
 #[derive(Serialize, Deserialize)]
 pub enum Specification {
     Typed { data: Later<Prepared>, links: Links, te: f64 },
@@ -40,6 +37,7 @@ pub struct Estimated {
     /// Of the series and confounds: evidences compare only where it is the same.
     data: Digest,
     excerpt: Blob,
+    /// With the [`Evidence`] first, so that no later step takes a doubtful fit unawares.
     pub posterior: Blob,
     pub predicted: Blob,
     pub residual: Blob,
@@ -81,7 +79,7 @@ impl Job for Estimate {
         if !evidence.converged {
             io.warn(format!("the fit did not converge in {} iterations; raise `iterations`", self.iterations));
         }
-        if evidence.explained_variance < LITTLE_VARIANCE {
+        if evidence.explains_little() {
             io.warn("the model explains under 10% of the variance, so its parameters say little");
         }
         let columns = data.runs.iter().flat_map(|run| run.series.iter().chain(&run.confounds));
@@ -89,7 +87,7 @@ impl Job for Estimate {
             evidence,
             data: Digest::of_fields(&columns.map(|column| bytemuck::cast_slice(column)).collect::<Vec<_>>()),
             excerpt,
-            posterior: io.put_value(&posterior)?,
+            posterior: io.put_value(&(evidence, &posterior))?,
             predicted: io.put(regional_tsv(&data.regions, &predicted))?,
             residual: io.put(regional_tsv(&data.regions, &residual))?,
             covariance: io.put(npy::encode(&[posterior.mean.len(); 2], &posterior.covariance))?,
@@ -125,8 +123,8 @@ impl Job for Summarise {
                 "`{first}` and `{other}` have different data or confounds, so do not compare their evidence"
             ));
         }
-        let posteriors = self.fits.iter().map(|(_, fit)| io.get(&fit.posterior)).collect::<Result<Vec<Posterior>>>()?;
-        let evidences: Vec<_> = self.fits.iter().map(|(_, fit)| fit.evidence).collect();
+        let (evidences, posteriors): (Vec<Evidence>, Vec<Posterior>) =
+            self.fits.iter().map(|(_, fit)| io.get::<(Evidence, Posterior)>(&fit.posterior)).collect::<Result<_>>()?;
 
         let mut evidence =
             Table::new(["model", "log_evidence", "explained_variance", "scale", "iterations", "converged"]);

@@ -6,7 +6,7 @@ use cohortex_task::{Bytes, Context, Result, bail, ensure};
 use super::data::{Data, Run};
 use super::fit::SPM_ECHO_TIME;
 use super::model::{Model, Parameter};
-use crate::series::{check_names, check_series};
+use crate::series::{REPETITION_TIMES, check_names, check_series};
 
 /// A struct, and its name for messages.
 struct Fields<'a>(&'a Struct, String);
@@ -117,6 +117,7 @@ fn data_of(dcm: &Fields) -> Result<Data> {
         let (count, named) = (columns.len(), names.len());
         ensure!(count > 0 && count == named, "`{field}` has {count} columns and {named} names");
     }
+    ensure!(REPETITION_TIMES.contains(&tr), "`DCM.Y.dt` is {tr}, but a repetition time is from 0.01 to 30 seconds");
     check_names(&[&regions[..], &inputs].concat())?;
     regions.iter().zip(&series).try_for_each(|(name, series)| check_series(name, series))?;
     let (volumes, span) = (series[0].len(), values[0].len() as f64 * bin);

@@ -157,7 +157,7 @@ fn an_absent_modulation_is_seldom_found() {
 }
 
 #[test]
-#[ignore = "measures the rates in docs/performance.md"]
+#[ignore = "measures the rates in docs/validation.md"]
 fn the_tight_noise_prior_makes_short_noisy_series_overconfident() {
     let rates = [(60, 0.05), (60, 0.15), (300, 0.15)].map(|(volumes, noise)| false_positive_rate(200, volumes, noise));
     println!("{rates:?}");

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hierarchy::{Prior, Subject, estimate};
 use super::reduction::Effects;
-use crate::dcm::fit::Posterior;
+use crate::dcm::fit::{Evidence, Posterior};
 use crate::dcm::links::Arrow;
 use crate::dcm::model::Model;
 use crate::drawing::{probability_bars, single};
@@ -71,9 +71,10 @@ impl GroupEffects {
     }
 
     fn subjects(&self, io: &Io, prior: &Prior, names: &[String]) -> Result<Vec<Subject>> {
-        let design = self.design(io)?;
+        let (design, mut doubtful) = (self.design(io)?, Vec::new());
         let subject = |(row, (subject, blob)): (usize, &(Label, Blob))| {
-            let posterior: Posterior = io.get(blob)?;
+            let (evidence, posterior): (Evidence, Posterior) = io.get(blob)?;
+            doubtful.extend(evidence.is_doubtful().then(|| format!("sub-{subject}")));
             let own = posterior.model.names();
             let place = |name: &String| {
                 let place = own.iter().position(|own| own == name);
@@ -82,7 +83,17 @@ impl GroupEffects {
             let marginal = posterior.marginal(&names.iter().map(place).collect::<Result<Vec<_>>>()?);
             Subject::new(prior, marginal, design.iter().map(|column| column[row]).collect())
         };
-        self.posteriors.iter().enumerate().map(subject).collect()
+        let subjects = self.posteriors.iter().enumerate().map(subject).collect();
+        if !doubtful.is_empty() {
+            io.warn(format!(
+                "{} of the fits did not converge or explain under 10% of the variance ({}{}); `subjects` can leave \
+                 them out",
+                doubtful.len(),
+                doubtful[..doubtful.len().min(10)].join(", "),
+                if doubtful.len() > 10 { ", ..." } else { "" }
+            ));
+        }
+        subjects
     }
 }
 
@@ -99,7 +110,7 @@ impl Job for GroupEffects {
 
     fn run(&self, io: &Io) -> Result<[Blob; 2]> {
         ensure!(self.posteriors.len() > 1, "group effects need at least two subjects");
-        let model = io.get::<Posterior>(&self.posteriors[0].1)?.model;
+        let model = io.get::<(Evidence, Posterior)>(&self.posteriors[0].1)?.1.model;
         let chosen = pick("parameters", &self.parameters, &model, &Vec::from_iter(0..model.parameters.len()))?;
         let covariates: Vec<_> = [MEAN].into_iter().chain(self.covariates.iter().map(String::as_str)).collect();
         let (size, count) = (chosen.len(), chosen.len() * covariates.len());
