@@ -34,7 +34,7 @@ pub fn same_or_different(seed: u64, subject: &str, run: u64, volumes: usize, gat
     let coupling = [[-0.5, -0.1, 0.0, 0.0], [0.4, -0.5, -0.1, 0.0], [0.0, 0.15, -0.5, 0.0], [0.0, 0.0, 0.0, -0.5]];
     let brain = Brain {
         coupling: coupling.map(|row| row.map(&mut vary)),
-        drives: [[1.0, 0.8, 0.0], [2.0, 0.0, -1.5]].map(|row| row.map(|drive| vary(drive) / 16.0)),
+        drives: [[0.6, 1.4, 0.0], [2.0, 0.0, -1.8]].map(|row| row.map(|drive| vary(drive) / 16.0)),
         gate: vary(gate),
         transits: [2.0; 4].map(&mut vary),
     };

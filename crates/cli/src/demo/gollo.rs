@@ -16,7 +16,7 @@ pub const DEMO: Demo = Demo {
 };
 
 const SEED: u64 = 1;
-const GATE: f64 = 2.5;
+const GATE: f64 = 3.5;
 /// IPL, DLPFC, SFG and rPFC.
 const CENTRES: [Centres; 4] =
     [&[[-46.0, -46.0, 46.0]], &[[-42.0, 24.0, 34.0]], &[[-18.0, 20.0, 56.0]], &[[-32.0, 54.0, 10.0]]];

@@ -7,6 +7,8 @@ use cohortex_network::simulate::{Run, TR};
 use super::Cohort;
 
 const RADIUS: f64 = 8.0;
+/// A smaller group may have no peak in a region, so its regions stay at their centres.
+const FEWEST_FOR_PEAKS: usize = 12;
 
 /// A region's centres in the template, in millimetres.
 pub type Centres = &'static [[f64; 3]];
@@ -26,7 +28,15 @@ pub fn begin(cohort: &Cohort, tasks: &[&str]) -> Result<()> {
 
 /// The study, with its `resolution` set to the size of the voxels.
 pub fn study(cohort: &Cohort, text: &str) -> String {
-    text.replace("resolution = 6", &format!("resolution = {}", voxel_size(cohort)))
+    let text = text.replace("resolution = 6", &format!("resolution = {}", voxel_size(cohort)));
+    if cohort.subjects >= FEWEST_FOR_PEAKS {
+        return text;
+    }
+    let without_peaks = |line: &str| match (line.find("peaks = "), line.find("centre = ")) {
+        (Some(peaks), Some(centre)) => format!("{}{}", &line[..peaks], &line[centre..]),
+        _ => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(without_peaks).collect()
 }
 
 fn voxel_size(cohort: &Cohort) -> f64 {
@@ -48,7 +58,7 @@ impl<'a> Subject<'a> {
             centres.iter().map(|&centre| Region { centre, radius: RADIUS, signal: signal.clone() })
         });
         let voxel_size = voxel_size(cohort);
-        let scan = Scan { volumes: run.signals[0].len(), tr: TR, voxel_size, noise: 0.5, ..Scan::default() };
+        let scan = Scan { volumes: run.signals[0].len(), tr: TR, voxel_size, noise: 0.3, ..Scan::default() };
         let stem = format!("sub-{id}/func/sub-{id}_{name}");
         cohort.write(&format!("{stem}_bold.nii.gz"), head.bold(name, &scan, &regions.collect::<Vec<_>>()).image)?;
         cohort.write(&format!("{stem}_events.tsv"), run.events.to_tsv())

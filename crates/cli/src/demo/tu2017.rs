@@ -56,7 +56,7 @@ fn simulate(cohort: &Cohort) -> Result<String> {
             subject.scan(&name, &signals, &CENTRES)?;
             let waves: Vec<_> = components
                 .iter()
-                .map(|&[onset, early, late]| [onset, -3.0 - 14.0 * early, 4.0 + 14.0 * late])
+                .map(|&[onset, early, late]| [onset, -8.0 - 24.0 * early, 8.0 + 24.0 * late])
                 .collect();
             let stem = format!("sub-{id}/eeg/sub-{id}_{name}");
             for (path, content) in
