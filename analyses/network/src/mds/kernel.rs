@@ -5,8 +5,15 @@ use std::ops::{Add, Deref, DerefMut, Mul, Neg};
 use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::vectorised;
 
-/// The most columns whose sums stay in the sixteen registers of AVX2.
-const WIDEST: usize = 6;
+/// The most columns whose sums stay in registers. With AVX-512 a sum takes just one, and it takes eight sums or more
+/// to keep the processor busy. The results are the same.
+fn widest() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512vl") {
+        return 10;
+    }
+    6
+}
 
 pub trait Float: Copy + Default + Into<f64> + Add<Output = Self> + Mul<Output = Self> + Neg<Output = Self> {
     fn of(value: f64) -> Self;
@@ -93,20 +100,21 @@ impl<T: Float> Product<'_, T> {
     /// The columns of `out` begin `stride` apart.
     #[inline(never)]
     pub fn store<const N: usize>(&self, how: Store, out: &mut [T], stride: usize) {
-        let groups = self.columns.div_ceil(WIDEST);
+        let groups = self.columns.div_ceil(widest());
         let (least, longer) = (self.columns / groups, self.columns % groups);
         vectorised!(for tile in 0..self.tiles {
             let mut first = 0;
             for group in 0..groups {
                 let (width, out) = (least + usize::from(group < longer), &mut out[first * stride + tile * N..]);
-                match width {
-                    1 => self.block::<N, 1>(tile, first, how, out, stride),
-                    2 => self.block::<N, 2>(tile, first, how, out, stride),
-                    3 => self.block::<N, 3>(tile, first, how, out, stride),
-                    4 => self.block::<N, 4>(tile, first, how, out, stride),
-                    5 => self.block::<N, 5>(tile, first, how, out, stride),
-                    _ => self.block::<N, WIDEST>(tile, first, how, out, stride),
+                macro_rules! by_width {
+                    ($($width:literal)*) => {
+                        match width {
+                            $($width => self.block::<N, $width>(tile, first, how, out, stride),)*
+                            _ => unreachable!("no group is wider than `widest`"),
+                        }
+                    };
                 }
+                by_width!(1 2 3 4 5 6 7 8 9 10);
                 first += width;
             }
         })
