@@ -9,6 +9,7 @@ mod command;
 mod eeg;
 mod encoding;
 mod fmri;
+mod foreign_files;
 mod inputs;
 mod limits;
 mod meta;

@@ -2,11 +2,11 @@
 
 use cohortex_formats::grid::{Affine, Grid};
 use cohortex_formats::nifti::{self, Header, Image, Reader};
-use cohortex_formats::table::Table;
 use cohortex_meta::foci::Transform;
 use cohortex_meta::simulate::{FIELDS, NETWORKS, literature};
 
 use crate::support::Lab;
+use crate::support::columns::table;
 
 /// 6 mm, which keeps the runs short.
 const COARSE: Grid = Grid { shape: [25, 31, 24], affine: Affine::diagonal([-6.0, 6.0, 6.0], [72.0, -108.0, -60.0]) };
@@ -22,10 +22,6 @@ fn lab(experiments: usize, steps: &str) -> Lab {
 
 fn ale(more: &str) -> String {
     format!("[step.ale]\nuse = 'meta.ale'\nfoci = 'foci.txt'\nmask = 'mask.nii.gz'\n{more}\n")
-}
-
-fn table(lab: &Lab, path: &str) -> Table {
-    Table::parse_verbatim(lab.read(path).as_bytes(), path).unwrap()
 }
 
 fn cells(lab: &Lab, path: &str, column: &str) -> Vec<String> {

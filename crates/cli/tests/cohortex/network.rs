@@ -5,6 +5,7 @@ use cohortex_network::simulate::{choices, same_or_different};
 use cohortex_task::Random;
 
 use crate::support::Lab;
+use crate::support::columns::{table, values};
 
 const DCM: &str = r#"
 [study]
@@ -55,15 +56,21 @@ iterations = 15
 tolerance = 0
 permutations = 7
 draws = 20000
+alpha = 0.005
 "#;
 
-fn cohort(study: &str, subjects: u64, simulate: impl Fn(&str, u64) -> cohortex_network::simulate::Run) -> Lab {
+fn cohort(
+    study: &str,
+    subjects: u64,
+    noise: f64,
+    simulate: impl Fn(&str, u64) -> cohortex_network::simulate::Run,
+) -> Lab {
     let lab = Lab::new(study);
     for (subject, run) in (1..=subjects).flat_map(|subject| [(subject, 1), (subject, 2)]) {
         let (stem, data) = (format!("sub-0{subject}/run-{run}"), simulate(&format!("0{subject}"), run));
         lab.write(
             &format!("{stem}_timeseries.tsv"),
-            data.timeseries(0.15, &mut Random::new(subject, "noise").stream(run)),
+            data.timeseries(noise, &mut Random::new(subject, "noise").stream(run)),
         );
         lab.write(&format!("{stem}_events.tsv"), data.events.to_tsv());
     }
@@ -72,26 +79,11 @@ fn cohort(study: &str, subjects: u64, simulate: impl Fn(&str, u64) -> cohortex_n
 
 /// Subject n's gate has a strength of about 1 + n/2.
 fn touch(study: &str, subjects: u64) -> Lab {
-    cohort(study, subjects, |id, run| same_or_different(1, id, run, 100, 1.0 + id.parse::<f64>().unwrap() / 2.0))
+    cohort(study, subjects, 0.05, |id, run| same_or_different(1, id, run, 100, 1.0 + id.parse::<f64>().unwrap() / 2.0))
 }
 
 fn faces(study: &str, subjects: u64) -> Lab {
-    cohort(study, subjects, |id, run| choices(1, id, run, 150, 0.8).0)
-}
-
-fn table(lab: &Lab, path: &str) -> Table {
-    Table::parse_verbatim(lab.read(path).as_bytes(), path).unwrap()
-}
-
-/// A column's values in the rows where a condition holds.
-#[track_caller]
-fn values(lab: &Lab, path: &str, column: &str, condition: &str) -> Vec<f64> {
-    let table = table(lab, path);
-    let holds = cohortex_formats::expr::Expr::parse(condition).unwrap().holds(&table).unwrap();
-    let values: Vec<_> =
-        table.numbers(column).unwrap().into_iter().zip(holds).filter(|row| row.1).map(|row| row.0).collect();
-    assert!(!values.is_empty(), "{path} has no row with {condition}");
-    values
+    cohort(study, subjects, 0.15, |id, run| choices(1, id, run, 150, 0.8).0)
 }
 
 fn rewrite(lab: &Lab, path: &str, change: impl Fn(Table) -> Table) {
@@ -150,10 +142,11 @@ fn a_sidecar_supplies_the_timing() {
 }
 
 #[test]
-fn doubtful_fits_are_marked() {
-    let lab = touch(&DCM.replace("delays = 0", "iterations = 1"), 1);
-    lab.run().exits(0, &["did not converge", "under 10%"]);
-    assert_eq!(values(&lab, "out/dcm/group/evidence.tsv", "converged", "1"), [0.0, 0.0]);
+fn doubtful_fits_are_marked_wherever_they_go() {
+    let steps = DCM.replace("delays = 0", "iterations = 1") + &PEB.replace("covariates = \"gate\"", "");
+    let lab = touch(&steps, 2);
+    lab.run().exits(0, &["did not converge in 1", "explains under 10%", "2 of the fits", "4 of the fits"]);
+    assert_eq!(values(&lab, "out/dcm/group/evidence.tsv", "converged", "1"), [0.0; 4]);
     assert!(lab.read("out/report.html").contains("Fits to check"));
 }
 
@@ -228,34 +221,16 @@ fn resting_series_need_no_events() {
 }
 
 #[test]
-#[ignore = "takes minutes; `.ci/run demos` runs it"]
-fn the_gollo_demo_recovers_its_gate_and_its_fade() {
-    let lab = Lab::new("");
-    lab.cohortex("demo gollo --out demo").ok();
-    let of = |path: &str, column, condition| values(&lab, &format!("demo/results/{path}"), column, condition)[0];
-    assert!(of("noise/group/anova.tsv", "p", "effect == 'pair:shape'") < 0.01);
-    assert!(of("networks/group/families.tsv", "exceedance", "family == 'nonlinear'") > 0.99);
-    assert!(of("networks/group/models.tsv", "exceedance", "model == 'gate_late'") > 0.9);
-    assert!(of("gates/group/models.tsv", "log_bayes_factor", "model == 'only_early'") < -10.0);
-    assert!(of("observers/group/models.tsv", "exceedance", "model == 'fade'") > 0.95);
-}
-
-#[test]
-#[ignore = "takes minutes; `.ci/run demos` runs it"]
-fn the_tu2017_demo_recovers_each_stage() {
-    let lab = Lab::new("");
-    lab.cohortex("demo tu2017 --out demo").ok();
-    let of = |path: &str, column, condition: &str| values(&lab, &format!("demo/results/{path}"), column, condition);
-    assert!(of("decode/group/high_hdca.tsv", "auc", "1").iter().all(|&auc| auc > 0.65));
-    for (step, place) in [("early", "y < -30"), ("late", "y > -20")] {
-        let clusters = format!("{step}/group/mean_clusters.tsv");
-        assert!(of(&clusters, "p_mass", place).iter().any(|&p| p < 0.01), "{step}");
+fn one_events_file_gives_each_subject_and_run_its_own_rows() {
+    let lab = touch(DCM, 2);
+    lab.run().ok();
+    let (before, mut all) = (lab.results("out/dcm"), Table::default());
+    for (subject, run) in [(2, 1), (1, 2), (1, 1), (2, 2)] {
+        let own = table(&lab, &format!("sub-0{subject}/run-{run}_events.tsv"));
+        let rows = own.len();
+        all.append(&own.with("participant_id", vec![format!("sub-0{subject}"); rows]).with("run", vec![run; rows]));
     }
-    for [source, target] in cohortex_network::simulate::FACE_LINKS {
-        let link = format!("condition == 'face' && source == '{source}' && target == '{target}'");
-        assert_eq!(of("mds/group/connections.tsv", "significant", &link), [1.0], "{link}");
-    }
-    assert!(
-        of("bias/group/correlation.tsv", "r", "1")[0] > 0.6 && of("bias/group/correlation.tsv", "p", "1")[0] < 0.05
-    );
+    lab.write("all.tsv", all.to_tsv()).edit("study.toml", "sub-{subject}/run-{run}_events.tsv", "all.tsv").run().ok();
+    assert_eq!(lab.results("out/dcm"), before);
+    lab.edit("all.tsv", "sub-02", "sub-03").run().exits(1, &["all.tsv has no row whose `participant_id` is 02"]);
 }

@@ -10,6 +10,7 @@ mod backends;
 mod container;
 mod coordinator;
 mod faults;
+mod network;
 mod provenance;
 mod secrets;
 mod servers;
