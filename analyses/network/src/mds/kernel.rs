@@ -5,16 +5,6 @@ use std::ops::{Add, Deref, DerefMut, Mul, Neg};
 use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::vectorised;
 
-/// The most columns whose sums stay in registers. With AVX-512 a sum takes just one, and it takes eight sums or more
-/// to keep the processor busy. The results are the same.
-fn widest() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vl") {
-        return 10;
-    }
-    6
-}
-
 pub trait Float: Copy + Default + Into<f64> + Add<Output = Self> + Mul<Output = Self> + Neg<Output = Self> {
     fn of(value: f64) -> Self;
     /// `self · factor + term`.
@@ -100,24 +90,43 @@ impl<T: Float> Product<'_, T> {
     /// The columns of `out` begin `stride` apart.
     #[inline(never)]
     pub fn store<const N: usize>(&self, how: Store, out: &mut [T], stride: usize) {
-        let groups = self.columns.div_ceil(widest());
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx512f") {
+            // SAFETY: the processor has those instructions.
+            return unsafe { self.store_with_avx512::<N>(how, out, stride) };
+        }
+        // The sums of six columns fill the registers of AVX2.
+        vectorised!(self.store_in_groups::<N, 6>(how, out, stride))
+    }
+
+    /// Here a column's sum takes one register, and fewer than eight would leave the processor waiting.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f")]
+    fn store_with_avx512<const N: usize>(&self, how: Store, out: &mut [T], stride: usize) {
+        self.store_in_groups::<N, 10>(how, out, stride);
+    }
+
+    /// The groups' width changes no result.
+    #[inline(always)]
+    fn store_in_groups<const N: usize, const WIDEST: usize>(&self, how: Store, out: &mut [T], stride: usize) {
+        let groups = self.columns.div_ceil(WIDEST);
         let (least, longer) = (self.columns / groups, self.columns % groups);
-        vectorised!(for tile in 0..self.tiles {
+        for tile in 0..self.tiles {
             let mut first = 0;
             for group in 0..groups {
                 let (width, out) = (least + usize::from(group < longer), &mut out[first * stride + tile * N..]);
                 macro_rules! by_width {
                     ($($width:literal)*) => {
                         match width {
-                            $($width => self.block::<N, $width>(tile, first, how, out, stride),)*
-                            _ => unreachable!("no group is wider than `widest`"),
+                            $($width if $width <= WIDEST => self.block::<N, $width>(tile, first, how, out, stride),)*
+                            _ => unreachable!("no group is wider"),
                         }
                     };
                 }
                 by_width!(1 2 3 4 5 6 7 8 9 10);
                 first += width;
             }
-        })
+        }
     }
 
     #[inline(always)]
