@@ -49,6 +49,7 @@ impl VolumeFile {
             None => Reader::open(io.reader(&self.data), warn),
         };
         let reader = reader.with_context(|| self.to_string())?;
+        reader.require_size(self.data.blob.size).with_context(|| self.to_string())?;
         ensure!(
             !self.has_spm_matrix || reader.header().space != 0,
             "{self} is an Analyze image whose orientation is in the `.mat` beside it; convert it to NIfTI with SPM"

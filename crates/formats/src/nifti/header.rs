@@ -1,6 +1,7 @@
 //! The three layouts of a header.
 
 use std::io::Read;
+use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,9 @@ use crate::grid::{Affine, Grid};
 
 /// A whole brain at 0.2 mm has fewer.
 const MOST_VOXELS: f64 = (1u64 << 30) as f64;
+/// In millimetres. Kernels, margins and lattices are sized by these.
+const VOXEL_SIZES: RangeInclusive<f64> = 0.005..=200.0;
+const FURTHEST_ORIGIN: f64 = 1e5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
@@ -118,6 +122,13 @@ pub fn read(file: &mut dyn Read, warn: impl FnMut(String)) -> Result<(Header, St
     };
     let affine = affine.then(&Affine::diagonal([millimetres; 3], [0.0; 3]));
     ensure!(affine.is_invertible(), "its header gives the voxels no volume; repair its affine or voxel sizes");
+    let grid = Grid { shape, affine };
+    ensure!(
+        grid.voxel_size().iter().all(|size| VOXEL_SIZES.contains(size))
+            && grid.voxel_volume() >= 0.1 * grid.voxel_size().iter().product::<f64>()
+            && grid.position(0).iter().all(|millimetres| millimetres.abs() <= FURTHEST_ORIGIN),
+        "its header gives an implausible grid ({grid}); repair its affine or its units"
+    );
     let per_second = match units & 56 {
         0 | 8 => 1.0,
         16 => 1e3,
@@ -137,7 +148,7 @@ pub fn read(file: &mut dyn Read, warn: impl FnMut(String)) -> Result<(Header, St
         offset: if single_file { (offset as u64).max(size as u64 + 4) } else { offset as u64 },
         header_bytes: if single_file { size as u64 } else { 0 },
     };
-    Ok((Header { grid: Grid { shape, affine }, volumes, tr, space }, storage))
+    Ok((Header { grid, volumes, tr, space }, storage))
 }
 
 fn number_type(code: i16) -> Result<Number> {

@@ -19,7 +19,7 @@ fn counting(count: i16) -> Vec<f32> {
 /// An uncompressed NIfTI-1 file with some bytes replaced.
 fn edited(grid: Grid, edits: &[(usize, &[u8])]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    inflated(&write(&Header::new(grid), &counting(12)).unwrap()[..]).unwrap().read_to_end(&mut bytes).unwrap();
+    inflated(&write(&Header::new(grid), &counting(12)).unwrap()[..]).unwrap().bytes.read_to_end(&mut bytes).unwrap();
     for (offset, field) in edits {
         bytes[*offset..][..field.len()].copy_from_slice(field);
     }
@@ -48,6 +48,15 @@ fn a_series_reads_back_from_many_gzip_members() {
     let (image, warnings) = read(&file).unwrap();
     assert_eq!((image.header, image.values, warnings), (header, counting(24), vec![]));
     assert!(Reader::open(&file[..], drop).unwrap().read_single().unwrap_err().to_string().contains("2 volumes"));
+}
+
+#[test]
+fn a_series_packs_its_zeros_and_stores_its_noise() {
+    let header = Header { volumes: 2, ..Header::new(Grid { shape: [64, 64, 20], ..GRID }) };
+    let noise: Vec<f32> = (0..header.grid.voxels()).map(|voxel| 900.0 + (voxel as f32).sin()).collect();
+    let (volumes, mut file) = ([vec![0.0; noise.len()], noise], Vec::new());
+    write_series(&header, volumes.iter().map(Ok), &mut file).unwrap();
+    assert_eq!((file.len() / header.grid.voxels(), read(&file).unwrap().0.values), (4, volumes.concat()));
 }
 
 #[test]
@@ -137,6 +146,59 @@ fn broken_files_are_refused_with_the_cause() {
     }
 }
 
+/// A header with its data, in each layout; a pair's header is first.
+fn layouts() -> Vec<[Vec<u8>; 2]> {
+    use bytemuck::cast_slice;
+    let two: [(usize, usize, &[u8]); 6] = [
+        (4, 1, b"n+2\0"),
+        (12, 2, &4i16.to_le_bytes()),
+        (16, 8, cast_slice(&[4i64, 3, 2, 1, 2])),
+        (104, 8, cast_slice(&[1.0f64, 2.0, 3.0, 4.0, 1.5])),
+        (344, 4, cast_slice(&[1i32, 1])),
+        (400, 8, cast_slice(&GRID.affine.0)),
+    ];
+    let analyze: [(usize, usize, &[u8]); 3] =
+        [(40, 2, cast_slice(&[4i16, 3, 2, 1, 2])), (70, 2, &4i16.to_le_bytes()), (80, 4, cast_slice(&[2.0f32; 3]))];
+    let mut all =
+        vec![[Vec::new(), edited(GRID, &[])], [Vec::new(), write(&Header::new(GRID), &counting(12)).unwrap()]];
+    for big_endian in [false, true] {
+        all.push([Vec::new(), [assembled(540, big_endian, &two), vec![0; 4], shorts(big_endian)].concat()]);
+        all.push([assembled(348, big_endian, &analyze), shorts(big_endian)]);
+    }
+    all
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 20_000,
+        failure_persistence: None,
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_image_is_refused_or_claims_no_more_than_its_file_holds(
+        layout in 0..6usize,
+        edits in prop::collection::vec((prop_oneof![0..56usize, 0..560usize], prop_oneof![any::<u8>(), Just(0x7f), Just(0xff)]), 1..8),
+        kept in prop::option::weighted(0.2, 0..600usize),
+    ) {
+        let [mut header, mut data] = layouts().swap_remove(layout);
+        let (is_pair, is_packed) = (!header.is_empty(), layout == 1);
+        let damaged = if is_pair { &mut header } else { &mut data };
+        let length = damaged.len();
+        edits.into_iter().for_each(|(offset, byte)| damaged[offset % length] = byte);
+        damaged.truncate(kept.unwrap_or(length));
+        let opened = if is_pair { Reader::open_pair(&header[..], &data[..], drop) } else { Reader::open(&data[..], drop) };
+        if let Ok(reader) = opened && reader.require_size(data.len() as u64).is_ok() {
+            let Header { grid, volumes, .. } = *reader.header();
+            let room = data.len() * if is_packed { 1032 } else { 1 };
+            prop_assert!(grid.voxels() * volumes <= room);
+            prop_assert!(grid.affine.is_invertible() && grid.reordering_to(&grid.to_ras()).is_some(), "{grid:?}");
+            prop_assert!(reader.read_all().map_or(is_packed, |image| image.values.len() == grid.voxels() * volumes));
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -152,13 +214,5 @@ proptest! {
         let grid = Grid { affine, ..GRID };
         let (image, _) = read(&edited(grid, &[(254, &[0; 2])])).unwrap();
         prop_assert!(image.header.grid.reordering_to(&grid).is_some_and(|reordering| reordering.changes_nothing()));
-    }
-
-    #[test]
-    fn no_header_causes_a_panic(edits in prop::collection::vec((0..352usize, any::<u8>()), 1..12)) {
-        let edits: Vec<_> = edits.iter().map(|(offset, byte)| (*offset, std::slice::from_ref(byte))).collect();
-        if let Ok((image, _)) = read(&edited(GRID, &edits)) {
-            prop_assert_eq!(image.values.len(), image.header.grid.voxels() * image.header.volumes);
-        }
     }
 }

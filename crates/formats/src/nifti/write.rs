@@ -10,6 +10,8 @@ use super::Header;
 use super::orientation::quaternion_of;
 
 const DATA_OFFSET: usize = 352;
+/// The bytes of a series that share one gzip member.
+const MEMBER: usize = 128 << 10;
 const _: () = assert!(cfg!(target_endian = "little"), "values are written as they lie in memory");
 
 /// A type that images are written in.
@@ -36,30 +38,40 @@ impl Voxel for f32 {
 /// A `.nii.gz` of `values`, volume after volume.
 pub fn write<T: Voxel>(header: &Header, values: &[T]) -> Result<Vec<u8>> {
     assert_eq!(values.len(), header.grid.voxels() * header.volumes, "the header describes the values");
-    gzip(&[&encode::<T>(header)?, cast_slice(values)].concat())
+    gzip(&mut compressor(1), &[&encode::<T>(header)?, cast_slice(values)].concat())
 }
 
-/// The same for a series too large to hold: each volume is a gzip member of its own.
+/// The same for a series too large to hold, as many gzip members. Those that hold few zeros are stored as they are:
+/// packing noisy floats saves about a tenth, and takes longer than all else in preprocessing and in reading them back.
 pub fn write_series<T: Voxel>(
     header: &Header,
     volumes: impl IntoIterator<Item = Result<impl AsRef<[T]>>>,
     mut file: impl Write,
 ) -> Result<()> {
-    file.write_all(&gzip(&encode::<T>(header)?)?)?;
+    let mut compressors = [0, 1].map(compressor);
+    file.write_all(&gzip(&mut compressors[1], &encode::<T>(header)?)?)?;
     let mut count = 0;
     for volume in volumes {
         let volume = volume?;
         assert_eq!(volume.as_ref().len(), header.grid.voxels(), "the header describes the values");
-        file.write_all(&gzip(cast_slice(volume.as_ref()))?)?;
+        for member in cast_slice::<T, u8>(volume.as_ref()).chunks(MEMBER) {
+            // An odd step meets every byte of a number.
+            let sample = member.iter().step_by(61);
+            let is_sparse = 5 * sample.clone().filter(|&&byte| byte == 0).count() >= sample.len();
+            file.write_all(&gzip(&mut compressors[usize::from(is_sparse)], member)?)?;
+        }
         count += 1;
     }
     assert_eq!(count, header.volumes, "the header describes the values");
     Ok(())
 }
 
-fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
-    // On images the first level packs as tightly as the sixth.
-    let mut compressor = Compressor::new(CompressionLvl::new(1).expect("a valid level"));
+/// Level 0 only stores. On images the first level packs as tightly as the sixth.
+fn compressor(level: i32) -> Compressor {
+    Compressor::new(CompressionLvl::new(level).expect("a valid level"))
+}
+
+fn gzip(compressor: &mut Compressor, bytes: &[u8]) -> Result<Vec<u8>> {
     let mut packed = vec![0; compressor.gzip_compress_bound(bytes.len())];
     let size = compressor.gzip_compress(bytes, &mut packed)?;
     packed.truncate(size);
