@@ -36,6 +36,7 @@ pub enum Content {
     Scalp(Scalp),
     Graph(Graph),
     Table(Table),
+    Volume(Volume),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -166,6 +167,23 @@ pub struct Slice {
     pub background: Vec<u8>,
     /// The pixels that have a value, by their index in `background`.
     pub overlay: Vec<(u32, f32)>,
+}
+
+/// A whole map for the interactive viewer. Its axes run to the right, front and top, the first fastest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    pub shape: [usize; 3],
+    /// The first three rows of the map from indices to millimetres.
+    pub affine: [[f64; 4]; 3],
+    /// Grey levels.
+    pub background: Vec<u8>,
+    /// 0 where there is none.
+    pub values: Vec<f32>,
+    /// The voxels that are coloured until the reader asks for all.
+    pub significant: Vec<bool>,
+    /// Named places to go to, in millimetres. The viewer opens at the first.
+    pub places: Vec<(String, [f64; 3])>,
+    pub scale: Scale,
 }
 
 /// Maps of the head seen from above, nose up.

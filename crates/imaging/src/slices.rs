@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use cohortex_figure::{Brain, Scale, Slice};
-use cohortex_formats::grid::{Grid, Reordering};
+use cohortex_figure::{Brain, Scale, Slice, Volume};
+use cohortex_formats::grid::{Affine, Grid, Reordering};
 
 const SLICES: usize = 8;
+/// Bounds the page. A brain at 1.5 mm fits.
+const MOST_VIEWED_VOXELS: usize = 1_200_000;
 
 /// Pictures of maps over one background, seen from above with left on the left, however the grid is stored.
 pub struct AxialSlices {
@@ -65,6 +67,38 @@ impl AxialSlices {
         Brain { slices: views.map(project).into(), scale: scale(&map, label) }
     }
 
+    /// All of `map` for the viewer, which at first colours the voxels that are not 0 in `thresholded`. Of a grid that
+    /// is too fine, each small block keeps its strongest voxel, so no result goes missing.
+    pub fn volume(&self, map: &[f32], thresholded: &[f32], places: Vec<(String, [f64; 3])>, label: &str) -> Volume {
+        let [map, thresholded] = [map, thresholded].map(|values| self.reordering.apply(values));
+        let shape_by = |step: usize| self.extent.each_ref().map(|extent| extent.len().div_ceil(step));
+        let step = (1..).find(|&step| shape_by(step).iter().product::<usize>() <= MOST_VIEWED_VOXELS).unwrap_or(1);
+        let ([across, along, up], shape) = (&self.extent, shape_by(step));
+        let strength = |voxel: usize| (thresholded[voxel] != 0.0, map[voxel].abs().max(0.0));
+        let mut chosen = vec![usize::MAX; shape.iter().product()];
+        for (plane, row) in up.clone().flat_map(|plane| along.clone().map(move |row| (plane, row))) {
+            let first = (plane * self.grid.shape[1] + row) * self.grid.shape[0];
+            let blocks = &mut chosen[((plane - up.start) / step * shape[1] + (row - along.start) / step) * shape[0]..];
+            for (block, start) in blocks.iter_mut().zip(across.clone().step_by(step)) {
+                for voxel in first + start..first + across.end.min(start + step) {
+                    if *block == usize::MAX || strength(voxel) > strength(*block) {
+                        *block = voxel;
+                    }
+                }
+            }
+        }
+        let middle_of_first = self.extent.each_ref().map(|extent| extent.start as f64 + (step - 1) as f64 / 2.0);
+        Volume {
+            shape,
+            affine: Affine::diagonal([step as f64; 3], middle_of_first).then(&self.grid.affine).0,
+            background: chosen.iter().map(|&voxel| self.greys[voxel]).collect(),
+            values: chosen.iter().map(|&voxel| map[voxel]).collect(),
+            significant: chosen.iter().map(|&voxel| thresholded[voxel] != 0.0).collect(),
+            places,
+            scale: scale(&map, label),
+        }
+    }
+
     fn planes(&self, places: impl IntoIterator<Item = [f64; 3]>) -> Vec<usize> {
         let (all, nearest) = (self.extent[2].clone(), self.grid.nearest());
         let mut planes: Vec<usize> = Vec::new();
@@ -114,8 +148,6 @@ fn scale(map: &[f32], label: &str) -> Scale {
 
 #[cfg(test)]
 mod tests {
-    use cohortex_formats::grid::Affine;
-
     use super::*;
 
     #[test]
@@ -131,6 +163,21 @@ mod tests {
             assert_eq!(brain.slices[2].overlay, [(0, 5.0)]);
             let glass = AxialSlices::new(&grid, &[9; 64]).glass(&map, "z");
             assert_eq!(glass.slices.iter().map(|view| view.overlay[0].0).collect::<Vec<_>>(), [7, 4, 0]);
+        }
+    }
+
+    #[test]
+    fn the_viewer_keeps_a_lone_voxel_in_its_place_even_of_a_fine_grid() {
+        for (length, slack) in [(20, 0.0), (110, 0.5)] {
+            let grid = Grid { shape: [length; 3], affine: Affine::diagonal([-1.0, 1.0, 1.0], [9.0, -5.0, 0.0]) };
+            let (place, mut map) = ([-4.0, 6.0, 15.0], vec![0.0; grid.voxels()]);
+            map[grid.voxel(grid.nearest()(place)).unwrap()] = -5.0;
+            let greys: Vec<u8> = (0..grid.voxels()).map(|voxel| u8::from(voxel >= length * length)).collect();
+            let volume = AxialSlices::new(&grid, &greys).volume(&map, &map, Vec::new(), "z");
+            let voxel = volume.significant.iter().position(|&passes| passes).unwrap();
+            let found = Grid { shape: volume.shape, affine: Affine(volume.affine) }.position(voxel);
+            assert!(volume.values[voxel] == -5.0 && volume.values.len() <= MOST_VIEWED_VOXELS);
+            assert!((0..3).all(|axis| (found[axis] - place[axis]).abs() == slack), "{found:?}");
         }
     }
 }

@@ -12,6 +12,7 @@ mod scalp;
 mod svg;
 mod table;
 mod ticks;
+mod viewer;
 
 use std::collections::BTreeSet;
 
@@ -46,7 +47,7 @@ impl Size {
 }
 
 pub struct Drawing {
-    /// An `svg` element that can stand as a file, or a `table`.
+    /// An `svg` element that can stand as a file, a `table`, or a viewer's `div`.
     pub markup: String,
     /// Whether it takes twice the width of its size.
     pub wide: bool,
@@ -63,6 +64,7 @@ pub fn draw(title: &str, content: &Content, size: Size, known_legend: &BTreeSet<
         Content::Scalp(data) => (scalp::draw(data, size), Vec::new()),
         Content::Graph(data) => (graph::draw(data, size), Vec::new()),
         Content::Table(data) => return table::draw(data, size),
+        Content::Volume(data) => return viewer::draw(data),
     };
     let wide = svg.width > size.width();
     Drawing {

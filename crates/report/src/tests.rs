@@ -50,6 +50,15 @@ fn contents(a: &[f32], b: &[f32], columns: usize, text: &str, axis: &Axis) -> Ve
     let others = [
         Content::Heatmap(Heatmap { x: axis.clone(), y: axis.clone(), columns, values: y(), scale: scale() }),
         Content::Brain(Brain { slices: vec![slice], scale: scale() }),
+        Content::Volume(Volume {
+            shape: [a.len(), columns, 1],
+            affine: [[first.into(); 4]; 3],
+            background: vec![90; a.len()],
+            values: x(),
+            significant: vec![true; a.len()],
+            places: vec![(text.into(), [second.into(); 3])],
+            scale: scale(),
+        }),
         Content::Scalp(Scalp {
             electrodes: pairs().collect(),
             maps: vec![(text.into(), y()); columns],

@@ -3,6 +3,7 @@
 mod chromium;
 #[path = "../support/mod.rs"]
 mod support;
+mod viewer;
 
 use serde_json::json;
 

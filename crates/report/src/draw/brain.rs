@@ -1,4 +1,4 @@
-//! Rows of slices on black, all to one scale.
+//! Rows of slices on black, all to one scale. A scale without a label, such as an outline's, gets no bar.
 
 use cohortex_figure::{Brain, Slice};
 
@@ -22,7 +22,8 @@ pub fn draw(brain: &Brain, size: Size) -> Svg {
     let greys = (0..GREYS).map(|level| [(level * 255 / (GREYS - 1)) as u8; 3]);
     let palette: Vec<_> = greys.chain(ramp.colours.iter().copied()).collect();
 
-    let panel = svg.width - ramp.bar_width(&svg) - 10.0;
+    let has_bar = !brain.scale.label.is_empty();
+    let panel = svg.width - if has_bar { ramp.bar_width(&svg) + 10.0 } else { 0.0 };
     let per_row = slices.len().div_ceil(slices.len().div_ceil(8));
     let largest = |side: usize| slices.iter().map(|slice| millimetres(slice)[side]).fold(0.0, f64::max);
     let (cell, line) = (panel / per_row as f64, 1.8 * svg.font);
@@ -55,7 +56,9 @@ pub fn draw(brain: &Brain, size: Size) -> Svg {
         }
     }
     let rows = [svg.font, svg.height.min(220.0) - svg.font];
-    ramp.draw_bar(&mut svg, rows);
+    if has_bar {
+        ramp.draw_bar(&mut svg, rows);
+    }
     svg
 }
 

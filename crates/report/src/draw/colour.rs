@@ -43,7 +43,7 @@ const COLD: &[u32] = &[0xc8fbff, 0x4fd0f5, 0x1f8ae8, 0x2a45d0];
 /// A scale's colours, in [`LEVELS`](Self::LEVELS) steps.
 pub struct Ramp<'a> {
     label: &'a str,
-    range: [f64; 2],
+    pub range: [f64; 2],
     pub colours: Vec<Rgb>,
 }
 
