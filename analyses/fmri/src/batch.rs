@@ -1,5 +1,7 @@
 //! Small symmetric systems, one in each lane. A matrix is its lower triangle, row by row.
 
+use std::ops::{Div, Mul, Sub};
+
 use cohortex_numerics::lanes::Lanes;
 
 pub const WIDTH: usize = 16;
@@ -13,6 +15,40 @@ pub const ZERO: Batch = Lanes([0.0; WIDTH]);
 pub const ONE: Batch = Lanes([1.0; WIDTH]);
 pub const INFINITE: Batch = Lanes([f64::INFINITY; WIDTH]);
 
+/// A batch in either precision.
+pub trait Numbers: Copy + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    const ZERO: Self;
+    const ONE: Self;
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    fn sqrt(self) -> Self;
+}
+
+macro_rules! numbers {
+    ($($batch:ty),*) => {$(
+        impl Numbers for $batch {
+            const ZERO: Self = Lanes([0.0; WIDTH]);
+            const ONE: Self = Lanes([1.0; WIDTH]);
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, term: Self) -> Self {
+                <$batch>::mul_add(self, factor, term)
+            }
+
+            #[inline(always)]
+            fn sqrt(self) -> Self {
+                <$batch>::sqrt(self)
+            }
+        }
+    )*};
+}
+
+numbers!(Batch, Singles);
+
+#[inline(always)]
+pub fn single(values: Batch) -> Singles {
+    values.map(|value| value as f32)
+}
+
 /// The length of a triangle, and so where its next row starts.
 #[inline(always)]
 pub const fn triangle(size: usize) -> usize {
@@ -20,8 +56,8 @@ pub const fn triangle(size: usize) -> usize {
 }
 
 #[inline(always)]
-pub fn dot(a: &[Batch], b: &[Batch]) -> Batch {
-    let mut sum = ZERO;
+pub fn dot<N: Numbers>(a: &[N], b: &[N]) -> N {
+    let mut sum = N::ZERO;
     for (a, b) in a.iter().zip(b) {
         sum = a.mul_add(*b, sum);
     }
@@ -40,18 +76,18 @@ pub fn weighted(weights: &[f64], values: &[Batch]) -> Batch {
 
 /// Replaces a matrix by its Cholesky factor L, with the diagonal inverted. NaN in lanes that are not positive.
 #[inline(always)]
-pub fn factor(matrix: &mut [Batch], size: usize) {
+pub fn factor<N: Numbers>(matrix: &mut [N], size: usize) {
     for row in 0..size {
         let (above, rest) = matrix.split_at_mut(triangle(row));
         let (own, diagonal) = rest.split_at_mut(row);
         whiten(above, own);
-        diagonal[0] = ONE / (diagonal[0] - dot(own, own)).sqrt();
+        diagonal[0] = N::ONE / (diagonal[0] - dot(own, own)).sqrt();
     }
 }
 
 /// `side = L⁻¹·side`.
 #[inline(always)]
-pub fn whiten(factor: &[Batch], side: &mut [Batch]) {
+pub fn whiten<N: Numbers>(factor: &[N], side: &mut [N]) {
     for row in 0..side.len() {
         let entries = &factor[triangle(row)..][..=row];
         side[row] = (side[row] - dot(&entries[..row], &side[..row])) * entries[row];

@@ -1,10 +1,12 @@
 //! Filters that take slow drifts out of a series and keep its mean.
 
-use cohortex_numerics::linalg::{Matrix, View, ViewMut, add_product, product};
+use cohortex_numerics::linalg::{Matrix, Real, View, ViewMut, add_product, product};
 use cohortex_task::Result;
 use cohortex_toolkit::{Metadata, cosines};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::linear::subtract;
 
 /// The sidecar's list of the filters that a series has been through.
 pub const SIDECAR_KEY: &str = "HighPassFilters";
@@ -32,19 +34,37 @@ impl HighPass {
         Ok(metadata.get(SIDECAR_KEY)?.unwrap_or_default())
     }
 
-    /// The matrix that gives a series' drift. Its rows and its columns sum to 0.
-    pub fn drift(&self, volumes: usize, tr: f64) -> Matrix {
+    pub fn drift(&self, volumes: usize, tr: f64) -> Drift {
         match self.filter {
             HighPassFilter::Cosine => {
                 let basis = cosines(volumes, tr, self.cutoff);
-                let basis = Matrix::new(basis.len(), volumes, basis.concat());
-                product(basis.t(), &basis).map(|value| 2.0 * value / volumes as f64)
+                let weights = Matrix::new(basis.len(), volumes, basis.concat());
+                let shapes = weights.t().to_matrix().map(|value| 2.0 * value / volumes as f64);
+                Drift { weights, shapes: Some(shapes) }
             }
             HighPassFilter::RunningLine => {
-                let lines = running_line(volumes, 0.5 / (tr * self.cutoff));
-                let means: Vec<f64> = (0..volumes).map(|j| lines.column(j).sum::<f64>() / volumes as f64).collect();
-                Matrix::from_fn(volumes, volumes, |i, j| lines[(i, j)] - means[j])
+                let mut weights = running_line(volumes, 0.5 / (tr * self.cutoff));
+                let means: Vec<f64> = (0..volumes).map(|j| weights.column(j).sum::<f64>() / volumes as f64).collect();
+                (0..volumes).for_each(|row| subtract(weights.row_mut(row), 1.0, &means));
+                Drift { weights, shapes: None }
             }
+        }
+    }
+}
+
+/// A series' drift is `weights` times the series, and then `shapes` times that. It has mean 0, and a constant has none.
+pub struct Drift<T = f64> {
+    weights: Matrix<T>,
+    shapes: Option<Matrix<T>>,
+}
+
+impl<T: Real> Drift<T> {
+    /// Adds `factor` times the drift of `series` to `target`. Both have a row for each volume.
+    pub fn add_to(&self, target: ViewMut<T>, factor: T, series: View<T>) {
+        match &self.shapes {
+            _ if self.weights.rows() == 0 => {}
+            Some(shapes) => add_product(target, factor, shapes, &product(&self.weights, series)),
+            None => add_product(target, factor, &self.weights, series),
         }
     }
 }
@@ -65,9 +85,10 @@ fn running_line(volumes: usize, sigma: f64) -> Matrix {
 }
 
 /// Filters volumes that lie end to end.
-pub fn remove_drift(drift: &Matrix, series: &mut [f32]) {
+pub fn remove_drift(drift: &Drift, series: &mut [f32]) {
     const TILE: usize = 256;
-    let (drift, volumes) = (drift.map(|value| value as f32), drift.rows());
+    let (single, volumes) = (|matrix: &Matrix| matrix.map(|value| value as f32), drift.weights.columns());
+    let drift = Drift { weights: single(&drift.weights), shapes: drift.shapes.as_ref().map(single) };
     let (voxels, mut changes) = (series.len() / volumes, Vec::new());
     for first in (0..voxels).step_by(TILE) {
         // Less the first volume, which has no drift, so that single precision keeps the signal.
@@ -78,7 +99,7 @@ pub fn remove_drift(drift: &Matrix, series: &mut [f32]) {
         }
         if changes.iter().any(|&change| change != 0.0) {
             let target = ViewMut::strided(&mut series[first..], volumes, tile.len(), voxels);
-            add_product(target, -1.0, &drift, View::new(&changes, volumes, tile.len()));
+            drift.add_to(target, -1.0, View::new(&changes, volumes, tile.len()));
         }
     }
 }

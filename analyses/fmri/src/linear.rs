@@ -1,5 +1,6 @@
 //! A design's span and contrasts, at either level.
 
+use cohortex_numerics::descriptive::mean;
 use cohortex_numerics::distributions::t_to_z;
 use cohortex_numerics::linalg::{Matrix, Svd};
 use cohortex_task::Result;
@@ -8,7 +9,13 @@ use cohortex_task::Result;
 pub const NEGLIGIBLE: f64 = 1e-9;
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    // One sum would wait for each addition.
+    let (length, mut sums) = (a.len().min(b.len()), [0.0; 8]);
+    let ((a, a_rest), (b, b_rest)) = (a[..length].as_chunks::<8>(), b[..length].as_chunks::<8>());
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|lane| sums[lane] += a[lane] * b[lane]);
+    }
+    sums.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f64>()
 }
 
 pub fn length(values: &[f64]) -> f64 {
@@ -20,8 +27,7 @@ pub fn subtract(values: &mut [f64], multiple: f64, other: &[f64]) {
 }
 
 pub fn centred(values: &[f64]) -> Vec<f64> {
-    let mut centred = values.to_vec();
-    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    let (mut centred, mean) = (values.to_vec(), mean(values));
     centred.iter_mut().for_each(|value| *value -= mean);
     clear_rounding(&mut centred, length(values));
     centred

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cohortex_formats::expr::{Expr, rows_where};
 use cohortex_formats::table::Table;
-use cohortex_numerics::linalg::Matrix;
+use cohortex_numerics::linalg::{View, ViewMut};
 use cohortex_task::{Context, List, Result, bail, ensure, suggestion};
 use cohortex_toolkit::Timing;
 use indexmap::IndexMap;
@@ -13,7 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::hrf::{Event, Hrf};
-use crate::linear::{Span, centred, clear_rounding, dot, length, subtract};
+use crate::high_pass::Drift;
+use crate::linear::{Span, centred, clear_rounding, length, subtract};
 use crate::parameter::{by_form, read};
 
 /// More conditions than this come from a column of measurements.
@@ -181,10 +182,10 @@ impl Design {
     }
 
     /// Subtracts from each column its drift, as was done to the series.
-    pub fn filter(&mut self, drift: &Matrix) {
+    pub fn filter(&mut self, drift: &Drift) {
         for (index, column) in self.columns.iter_mut().enumerate() {
-            let mut filtered: Vec<f64> =
-                (0..column.len()).map(|row| column[row] - dot(drift.row(row), column)).collect();
+            let mut filtered = column.clone();
+            drift.add_to(ViewMut::column_vector(&mut filtered), -1.0, View::column_vector(column));
             clear_rounding(&mut filtered, length(column));
             // A cosine that the filter takes out whole stays: it stands for a degree of freedom that the series lost.
             if index < self.modelled || length(&filtered) > 0.0 {
@@ -214,6 +215,7 @@ fn orthogonalize<'a>(column: &mut [f64], others: impl IntoIterator<Item = &'a Ve
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::linear::dot;
 
     fn design(regressors: &str, events: &str) -> Design {
         let table = Table::parse(events.as_bytes(), "events.tsv").unwrap();

@@ -5,7 +5,6 @@ use std::ops::Range;
 use cohortex_formats::grid::Grid;
 use cohortex_formats::nifti::Header;
 use cohortex_formats::table::{Column, Table};
-
 use cohortex_numerics::cluster::{Connectivity, Lattice};
 use cohortex_task::{Blob, Context, File, Io, Job, Labels, Later, Needs, Result, ensure};
 use cohortex_toolkit::{Trials, add_labels, confounds, cosines, read_table};
@@ -141,6 +140,9 @@ impl FirstLevel {
     ) -> Result<(Design, Span)> {
         let (timing, volumes) = (series.timing, series.header.volumes);
         check_cutoff(self.high_pass, timing.tr, &series.name)?;
+        if self.order == 1 && timing.tr < 1.0 {
+            io.warn("with a repetition time under 1 s, \"ar1\" noise tends to overstate a subject's z; try \"ar4\"");
+        }
         let mut regressors = Vec::new();
         for one in selected {
             regressors.push((one, one.events(table, rows).with_context(|| format!("the regressor `{}`", one.name))?));

@@ -1,12 +1,10 @@
 //! Rearrangements of the subjects, and what is kept of the map that each gives.
 
-use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::permutation::SignFlips;
 use cohortex_numerics::ttest::Tail;
 use cohortex_task::Random;
 
 use super::tfce::Point;
-use crate::batch::WIDTH;
 
 /// Row i of the design meets the residual of subject `order[i]`, times `signs[i]`.
 pub struct Draw {
@@ -38,48 +36,6 @@ impl Draw {
         placed
     }
 }
-
-/// Many vectors, interleaved `N` at a time, so that their products with a tile fill the vector registers.
-pub struct Vectors<T, const N: usize> {
-    interleaved: Vec<[T; N]>,
-    products: Vec<[Lanes<T, WIDTH>; N]>,
-}
-
-macro_rules! vectors {
-    ($($real:ty, $count:literal);*) => {$(
-        impl Vectors<$real, $count> {
-            pub fn new(vectors: impl IntoIterator<Item = Vec<f64>>) -> Self {
-                let mut all = Self { interleaved: Vec::new(), products: Vec::new() };
-                for (index, vector) in vectors.into_iter().enumerate() {
-                    let group = index / $count;
-                    all.interleaved.resize((group + 1) * vector.len(), Default::default());
-                    all.products.resize(group + 1, Default::default());
-                    for (values, value) in all.interleaved[group * vector.len()..].iter_mut().zip(&vector) {
-                        values[index % $count] = *value as $real;
-                    }
-                }
-                all
-            }
-
-            /// Each vector's product with a tile. Its bits do not depend on the other vectors.
-            #[inline(always)]
-            pub fn times(&mut self, tile: &[Lanes<$real, WIDTH>]) -> &mut [Lanes<$real, WIDTH>] {
-                for (group, products) in self.interleaved.chunks_exact(tile.len()).zip(&mut self.products) {
-                    let mut sums = [Lanes::<$real, WIDTH>::default(); $count];
-                    for (weights, values) in group.iter().zip(tile) {
-                        for index in 0..$count {
-                            sums[index] = values.mul_add(Lanes::splat(weights[index]), sums[index]);
-                        }
-                    }
-                    *products = sums;
-                }
-                self.products.as_flattened_mut()
-            }
-        }
-    )*};
-}
-
-vectors!(f32, 6; f64, 2);
 
 /// [`Tail::extremity`] is the larger of a statistic's products with these.
 pub fn directions(tail: Tail) -> [f32; 2] {

@@ -1,8 +1,9 @@
 //! What the report shows of a group contrast.
 
-use cohortex_figure::{self as figure, Axis, Colour, Content, Figure, Layer, Mark, Plot};
+use cohortex_figure::{self as figure, Axis, Colour, Content, Figure, Layer, Mark, Plot, Volume};
 use cohortex_formats::table::Table;
 use cohortex_imaging::AxialSlices;
+use cohortex_task::text::count;
 use cohortex_task::{Io, Result};
 
 use super::clusters::Cluster;
@@ -11,7 +12,7 @@ use super::infer::Infer;
 use super::null::Maxima;
 use super::{ClusterStatistic, Correction};
 use crate::batch::WIDTH;
-use crate::mask::spread;
+use crate::mask::{greys, read_resampled, spread};
 
 const MOST_PEAKS: usize = 6;
 const MOST_ROWS: usize = 15;
@@ -37,8 +38,8 @@ impl Shown<'_> {
         let passing = format!("{count} voxels have p ≤ {} by {by}.", inference.alpha);
         let peaks: Vec<u32> = self.clusters.iter().take(MOST_PEAKS).map(|cluster| cluster.peaks[0]).collect();
 
-        let greys = self.voxels.iter().map(|&voxel| (128.0 + 25.0 * self.z[voxel as usize]).max(20.0) as u8);
-        let slices = AxialSlices::new(grid, &spread(grid, self.voxels, greys, 0));
+        let levels = self.voxels.iter().map(|&voxel| (128.0 + 25.0 * self.z[voxel as usize]).max(20.0) as u8);
+        let slices = AxialSlices::new(grid, &spread(grid, self.voxels, levels, 0));
         let brain = slices.brain(self.thresholded, peaks.iter().map(|&voxel| grid.position(voxel as usize)), "z");
         let caption = format!("{passing} Under them is the whole z map: darker is negative, lighter positive.");
         io.show(&figure("slices", "thresholded.nii.gz", Content::Brain(brain)).caption(caption));
@@ -47,6 +48,8 @@ impl Shown<'_> {
             &figure("glass brain", "thresholded.nii.gz", glass)
                 .caption("The strongest significant z in each line of sight."),
         );
+        let viewer = figure("viewer", "z.nii.gz", Content::Volume(self.volume(io, slices, table)?));
+        io.show(&viewer.caption("Click or drag to move; in a view, the arrow and page keys move by one voxel."));
         if peaks.is_empty() {
             return Ok(());
         }
@@ -56,7 +59,8 @@ impl Shown<'_> {
         let rows =
             (0..table.len().min(MOST_ROWS)).map(|row| columns.iter().map(|column| column.get(row).into()).collect());
         let largest = Content::Table(figure::Table { columns: names, rows: rows.collect() });
-        io.show(&figure("clusters", "clusters.tsv", largest).caption(format!("The largest of {}.", table.len())));
+        let caption = format!("The largest {} of {}, significant or not.", table.len().min(MOST_ROWS), table.len());
+        io.show(&figure("clusters", "clusters.tsv", largest).caption(caption));
         io.show(&figure("subjects at the peaks", "clusters.tsv", Content::Plot(self.effects(io, &peaks)?)).caption(
             "Each subject's effect at the peaks of the largest clusters. Peaks were chosen for being extreme, so \
              they overstate the effect.",
@@ -66,6 +70,24 @@ impl Shown<'_> {
             io.show(&figure("null distribution", "null.tsv", Content::Plot(self.histogram(null))).caption(caption));
         }
         Ok(())
+    }
+
+    /// `slices` has the z map as its background, which an `underlay` replaces.
+    fn volume(&self, io: &Io, mut slices: AxialSlices, table: &Table) -> Result<Volume> {
+        let grid = &self.job.fitted.maps.frame.header.grid;
+        if let Some(file) = &self.job.inference.underlay {
+            let mut levels = greys(&read_resampled(io, file, grid)?);
+            // Black is cropped away.
+            self.voxels.iter().for_each(|&voxel| levels[voxel as usize] = levels[voxel as usize].max(1));
+            slices = AxialSlices::new(grid, &levels);
+        }
+        let place = |(row, cluster): (usize, &Cluster)| {
+            let region = table.column("region").map_or("", |regions| regions.get(row));
+            let name = format!("cluster {} ({}) {region}", row + 1, count(cluster.voxels.len() as u64, "voxel"));
+            (name, grid.position(cluster.peaks[0] as usize))
+        };
+        let places = self.clusters.iter().take(MOST_ROWS).enumerate().map(place).collect();
+        Ok(slices.volume(self.z, self.thresholded, places, "z"))
     }
 
     fn effects(&self, io: &Io, peaks: &[u32]) -> Result<Plot> {

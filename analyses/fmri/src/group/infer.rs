@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cohortex_formats::grid::Grid;
 use cohortex_formats::table::Table;
-use cohortex_imaging::AtlasFiles;
+use cohortex_imaging::{AtlasFiles, VolumeFile};
 use cohortex_numerics::distributions::normal_sf;
 use cohortex_numerics::permutation::{Null, benjamini_hochberg};
 use cohortex_numerics::ttest::Tail;
@@ -35,6 +35,7 @@ pub struct Inference {
     pub alpha: f64,
     pub peak_distance: f64,
     pub atlas: Option<AtlasFiles>,
+    pub underlay: Option<Later<VolumeFile>>,
 }
 
 impl Inference {

@@ -18,7 +18,7 @@ mod tests;
 mod tfce;
 
 use cohortex_formats::expr::Expr;
-use cohortex_imaging::{AtlasFiles, AtlasInput};
+use cohortex_imaging::AtlasInput;
 use cohortex_numerics::cluster::Connectivity;
 use cohortex_numerics::ttest::Tail;
 use cohortex_task::{Cx, Input, Jobs, List, Result, Step, invalid};
@@ -87,6 +87,8 @@ pub struct Group {
     peak_distance: f64,
     /// Names the peaks, in a further column `region`.
     atlas: Option<AtlasInput>,
+    /// An anatomy in the space of the maps, such as the template, to show under them in the report's viewer.
+    underlay: Option<Input>,
 }
 
 fn default_correction() -> List<Correction> {
@@ -171,11 +173,12 @@ impl Group {
         if self.contrasts.is_empty() { [("mean".into(), Expr::column("mean"))].into() } else { self.contrasts.clone() }
     }
 
-    fn inference(&self, atlas: Option<AtlasFiles>) -> Inference {
+    fn inference(&self) -> Inference {
         let Self { tail, cluster_z, connectivity, cluster_statistic, alpha, peak_distance, .. } = *self;
         let with_tfce = self.correction.contains(&Correction::Tfce);
         let test = Test { method: self.method(), tail, cluster_z, connectivity, with_tfce };
-        Inference { test, corrections: self.correction.to_vec(), cluster_statistic, alpha, peak_distance, atlas }
+        let corrections = self.correction.to_vec();
+        Inference { test, corrections, cluster_statistic, alpha, peak_distance, atlas: None, underlay: None }
     }
 }
 
@@ -216,7 +219,7 @@ impl Step for Group {
             "cluster_z",
             "must exceed 1 for \"grf\"",
         )?;
-        let is_enough = self.permutations > 0 || !self.inference(None).permutes();
+        let is_enough = self.permutations > 0 || !self.inference().permutes();
         require(is_enough && self.permutations <= MOST_PERMUTATIONS, "permutations", "must be from 1 to 10,000,000")?;
         require(self.alpha > 0.0 && self.alpha < 1.0, "alpha", "must lie between 0 and 1")?;
         require(self.peak_distance >= 0.0, "peak_distance", "cannot be negative")?;
@@ -244,7 +247,7 @@ impl Step for Group {
         let terms = if terms.is_empty() { String::new() } else { format!(" on {}", terms.join(", ")) };
         let corrections: Vec<_> =
             self.correction.iter().map(|one| one.in_words(self.cluster_z, self.cluster_statistic)).collect();
-        let permutations = match self.inference(None).permutes() {
+        let permutations = match self.inference().permutes() {
             true => format!(
                 " Up to {} permutations rearranged the residuals of the nuisance model (Freedman and Lane 1983).",
                 self.permutations

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice};
+use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice, Run};
 use cohortex_numerics::distributions::{normal_sf, z_to_t};
 use cohortex_numerics::permutation::SignFlips;
 use cohortex_numerics::ttest::Tail;
@@ -55,8 +55,47 @@ pub struct Maxima {
     pub tfce: f64,
 }
 
+/// Finds the largest size and mass among the clusters of some points. It keeps its buffers between draws.
+pub struct Largest<'a> {
+    clusters: Clusters<'a>,
+    row_length: u32,
+    runs: Vec<Run>,
+    /// The sum of the heights up to the end of each run, after a 0.
+    sums: Vec<f64>,
+    masses: Vec<f64>,
+}
+
+impl<'a> Largest<'a> {
+    pub fn new(lattice: &'a Lattice) -> Self {
+        let (runs, sums, masses) = Default::default();
+        Self { clusters: Clusters::new(lattice), row_length: lattice.row_length(), runs, sums, masses }
+    }
+
+    fn of(&mut self, points: &[Point]) -> (u32, f64) {
+        let Self { clusters, row_length, runs, sums, masses } = self;
+        let (mut run, mut count, mut sum) = (Run { row: u32::MAX, start: 0, end: 0 }, 0, 0.0);
+        runs.resize(runs.len().max(points.len() + 1), run);
+        sums.resize(runs.len(), 0.0);
+        // Runs are a few voxels long, so a branch at their ends would often be mispredicted.
+        let per_row = 1.0 / f64::from(*row_length);
+        for &(voxel, height) in points {
+            let row = ((f64::from(voxel) + 0.5) * per_row) as u32;
+            let column = voxel - row * *row_length;
+            let is_new = (row != run.row) | (column != run.end);
+            run = Run { row, start: std::hint::select_unpredictable(is_new, column, run.start), end: column + 1 };
+            (count, sum) = (count + usize::from(is_new), sum + f64::from(height));
+            (runs[count], sums[count]) = (run, sum);
+        }
+        let found = clusters.label_runs(runs[1..count + 1].iter().copied());
+        masses.clear();
+        masses.resize(found.sizes().len(), 0.0);
+        found.runs().zip(sums.windows(2)).for_each(|((_, cluster), ends)| masses[cluster] += ends[1] - ends[0]);
+        (found.largest_size(), masses.iter().copied().fold(0.0, f64::max))
+    }
+}
+
 impl Maxima {
-    pub fn of(extremes: &Extremes, cluster_t: f32, clusters: &mut Clusters, tfce: Option<&mut Tfce>) -> Self {
+    pub fn of(extremes: &Extremes, cluster_t: f32, largest: &mut Largest, tfce: Option<&mut Tfce>) -> Self {
         let mut maxima = Self { t: extremes.largest, size: 0, mass: 0.0, tfce: f64::NAN };
         let mut masses = [0.0; 2];
         for (points, mass) in extremes.points.iter().zip(&mut masses) {
@@ -67,9 +106,9 @@ impl Maxima {
                 few = points.iter().copied().filter(|point| point.1 > cluster_t).collect();
                 &few
             };
-            let found = clusters.label(beyond.iter().map(|point| point.0));
-            *mass = found.masses(beyond.iter().map(|point| point.1.into())).into_iter().fold(0.0, f64::max);
-            (maxima.size, maxima.mass) = (maxima.size.max(found.largest_size()), maxima.mass.max(*mass));
+            let size;
+            (size, *mass) = largest.of(beyond);
+            (maxima.size, maxima.mass) = (maxima.size.max(size), maxima.mass.max(*mass));
         }
         if let Some(tfce) = tfce {
             // The likelier winner goes first, so that the other can be given up early.
@@ -121,9 +160,9 @@ impl Series for Permute {
 
     fn block(&self) -> u64 {
         let products = (self.maps.frame.tiles() * WIDTH * self.maps.subjects * self.rank) as f64;
-        let seconds = products * if self.test.method == Method::Ols { 3e-11 } else { 6e-10 };
+        let seconds = products * if self.test.method == Method::Ols { 3e-11 } else { 3e-10 };
         // Each block reads all the maps, which takes as long as about a hundred draws.
-        let wanted = (1.0 / seconds).max(if self.test.method == Method::Ols { 250.0 } else { 100.0 });
+        let wanted = (1.0 / seconds).max(250.0);
         let most = wanted.min(LIST_MEMORY / self.list_bytes());
         [500, 250, 100, 50, 20, 10].into_iter().find(|&block| block as f64 <= most).unwrap_or(5)
     }
@@ -147,8 +186,8 @@ impl Series for Permute {
         let extremes = refit(io, &self.maps, &hypothesis, &draws, (test.method, test.tail, threshold))?;
 
         let lattice = Lattice::grid(shape, test.connectivity);
-        let (mut clusters, voxels) = (Clusters::new(&lattice), self.maps.frame.voxels(io)?);
+        let (mut largest, voxels) = (Largest::new(&lattice), self.maps.frame.voxels(io)?);
         let mut tfce = test.with_tfce.then(|| Tfce::new(shape, &voxels, test.connectivity));
-        Ok(extremes.iter().map(|extremes| Maxima::of(extremes, cluster_t, &mut clusters, tfce.as_mut())).collect())
+        Ok(extremes.iter().map(|extremes| Maxima::of(extremes, cluster_t, &mut largest, tfce.as_mut())).collect())
     }
 }

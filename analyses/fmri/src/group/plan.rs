@@ -17,18 +17,21 @@ use crate::mask::image_of;
 pub async fn plan(step: &Group, cx: &Cx) -> Result<()> {
     cx.set_main("summary.tsv");
     let (enrolled, subjects) = enrol(step, cx).await?;
-    let (mut mask, mut atlas) = (None, None);
+    let (mut mask, mut inference) = (None, step.inference());
     if let Some(input) = &step.mask {
         mask = Some(VolumeFile::find(cx, input).await?);
     }
     if let Some(input) = &step.atlas {
-        atlas = Some(input.find(cx).await?);
+        inference.atlas = Some(input.find(cx).await?);
+    }
+    if let Some(input) = &step.underlay {
+        inference.underlay = Some(VolumeFile::find(cx, input).await?);
     }
     let later = cx.clone();
     let maps = subjects.then(move |subjects| Maps::plan(&later, subjects, mask));
     cx.publish("mask.nii.gz", &maps, |(_, mask)| mask);
 
-    let (later, inference) = (cx.clone(), step.inference(atlas));
+    let later = cx.clone();
     let (files, names, permutations) = (inference.files(), step.contrasts().into_keys().collect(), step.permutations);
     let results = maps.zip(&enrolled).map(move |((maps, _), enrolled)| {
         Analysis { cx: &later, maps, enrolled, inference, permutations }.order(names)
@@ -113,15 +116,15 @@ impl Analysis<'_> {
 
         let infer = |(contrast, name): (usize, String)| {
             let cx = cx.part(format!("contrast {name}"));
-            let flips =
-                Some(SignFlips::new(self.maps.subjects, self.permutations)).filter(|_| !enrolled.shuffles[contrast]);
+            // The identity is not a draw, so every flip fits if they are one more than the permutations.
+            let flips = SignFlips::new(self.maps.subjects, self.permutations + 1);
+            let is_exhaustive = !enrolled.shuffles[contrast] && flips.is_exhaustive();
             let null = inference.permutes().then(|| {
-                let count = flips.map_or(self.permutations, |flips| flips.count());
+                let count = if is_exhaustive { flips.count() } else { self.permutations };
                 if inference.alpha * ((1 + count) as f64) < inference.test.tails() - 1e-9 {
                     cx.warn(format!("with {count} permutations, p can hardly reach `alpha`"));
                 }
                 let (rank, test, random) = (enrolled.rank, inference.test, cx.random("permutations"));
-                let is_exhaustive = flips.is_some_and(|flips| flips.is_exhaustive());
                 cx.series(
                     count,
                     Permute { maps: maps(), design: design(), rank, contrast, test, random, is_exhaustive },

@@ -1,6 +1,6 @@
 use cohortex_formats::expr::Expr;
 use cohortex_formats::grid::{Affine, Grid};
-use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice};
+use cohortex_numerics::cluster::{Connectivity, Lattice};
 use cohortex_numerics::distributions::z_to_t;
 use cohortex_numerics::linalg::{Cholesky, Matrix, View, gram, product};
 use cohortex_numerics::permutation::{Null, SignFlips};
@@ -13,7 +13,7 @@ use super::design::Design;
 use super::draws::{Draw, Extremes};
 use super::fit::{Fitter, Row};
 use super::maps::Tile;
-use super::null::Maxima;
+use super::null::{Largest, Maxima};
 use super::refit::Refit;
 use crate::batch::{Batch, WIDTH, weighted};
 use crate::linear::{centred, dot};
@@ -81,9 +81,16 @@ proptest! {
 #[test]
 fn draws_keep_exactly_the_voxels_that_a_full_refit_passes() {
     let random = Random::new(3, "refit");
-    let designs = [(0, "mean", Tail::Both), (1, "mean", Tail::Less), (2, "a - b", Tail::Greater)];
-    let methods =
-        [(Method::Ols, 0.0), (Method::Fixed, 2.0), (Method::Mixed, 2.0), (Method::Mixed, 3.4), (Method::Mixed, 12.0)];
+    let designs = [(0, "mean", Tail::Both), (1, "mean", Tail::Less), (2, "a - b", Tail::Greater), (2, "b", Tail::Both)];
+    let methods = [
+        (Method::Ols, 0.0),
+        (Method::Fixed, 2.0),
+        (Method::Mixed, 2.0),
+        (Method::Mixed, 3.4),
+        (Method::Mixed, 12.0),
+        (Method::Mixed, 30.0),
+        (Method::Fixed, 30.0),
+    ];
     for ((covariates, contrast, tail), (method, spread)) in
         designs.into_iter().flat_map(|one| methods.map(|other| (one, other)))
     {
@@ -116,7 +123,8 @@ fn draws_keep_exactly_the_voxels_that_a_full_refit_passes() {
             let agree = |(a, b): (&(u32, f32), &(u32, f32))| a.0 == b.0 && (a.1 / b.1 - 1.0).abs() < tolerance;
             assert!(
                 kept.len() == wanted.len() && kept.iter().zip(&wanted).all(agree),
-                "{method:?} {spread} {contrast}: {kept:?} {wanted:?}"
+                "{method:?} {spread} {contrast}: {:?}",
+                kept.iter().zip(&wanted).find(|&pair| !agree(pair))
             );
             assert!((fast.largest / full.largest - 1.0).abs() < tolerance);
         }
@@ -127,7 +135,7 @@ fn draws_keep_exactly_the_voxels_that_a_full_refit_passes() {
 fn detections(method: Method, studies: u64, effect: f64) -> usize {
     let (subjects, grid) = (12, Grid { shape: [16, 8, 8], affine: Affine::diagonal([3.0; 3], [0.0; 3]) });
     let (lattice, voxels) = (Lattice::grid(grid.shape, Connectivity::Corners), (0..1024).collect::<Vec<u32>>());
-    let (mut filter, mut clusters) = (Filter::gaussian(&grid, 6.0), Clusters::new(&lattice));
+    let (mut filter, mut largest) = (Filter::gaussian(&grid, 6.0), Largest::new(&lattice));
     let cluster_t = z_to_t(3.1, 11.0) as f32;
     let is_detected = |&study: &u64| {
         let random = Random::new(study, "null");
@@ -152,7 +160,7 @@ fn detections(method: Method, studies: u64, effect: f64) -> usize {
             refit.add(&tile(index, &[effects, variances.clone()]), &voxels);
         }
         let masses: Vec<f64> =
-            refit.extremes.iter().map(|one| Maxima::of(one, cluster_t, &mut clusters, None).mass).collect();
+            refit.extremes.iter().map(|one| Maxima::of(one, cluster_t, &mut largest, None).mass).collect();
         Null::new(masses[1..].iter().copied()).p_at_least(masses[0] * (1.0 - 1e-6)) <= 0.05
     };
     (0..studies).filter(is_detected).count()

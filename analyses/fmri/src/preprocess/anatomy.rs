@@ -8,6 +8,8 @@ use crate::space::{Volume, distance};
 
 /// Litres. The largest brains, and blurred templates, stay under it.
 const LARGEST_BRAIN: f64 = 2.6;
+/// Margins and smoothing are in millimetres, which suit a monkey's brain but not a rat's.
+const SMALLEST_BRAIN: f64 = 0.05;
 const RAYS: usize = 200;
 /// Millimetres on either side of the white matter's boundary.
 const DEPTH: f64 = 2.0;
@@ -21,7 +23,12 @@ pub fn litres(image: &Volume) -> f64 {
 /// Scalp and neck pull a fit to a template's brain, so a whole head is refused.
 pub fn require_brain_alone(image: &Volume, name: &str) -> Result<()> {
     let size = litres(image);
-    ensure!(size > 0.0, "{name} is empty");
+    ensure!(
+        size >= SMALLEST_BRAIN,
+        "{name} holds {:.1} ml of tissue, but registration is made for brains of {} ml or more; are its voxel sizes right?",
+        1e3 * size,
+        1e3 * SMALLEST_BRAIN
+    );
     ensure!(
         size <= LARGEST_BRAIN && share_with_scalp(image) < 0.6,
         "{name} looks like a whole head ({size:.1} litres), but a brain-extracted T1 is needed here; extract the brain \

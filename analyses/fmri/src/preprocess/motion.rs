@@ -42,19 +42,26 @@ impl Job for Motion {
     type Out = Moved;
 
     fn needs(&self) -> Needs {
-        Needs::memory((64 << 20) + 5 * self.run.bold.file_size())
+        Needs::memory((64 << 20) + 3 * self.run.bold.file_size())
     }
 
     fn run(&self, io: &Io) -> Result<Moved> {
-        let run = if self.estimate || self.with_mean { self.run.read(io)? } else { self.run.describe(io)? };
-        let (header, mut maps) = (run.header, vec![Affine::IDENTITY; run.header.volumes]);
+        let mut run = self.run.open(io)?;
+        let (header, mut mean) = (run.header, self.with_mean.then(|| Mean::new(&run.header)));
+        let mut maps = vec![Affine::IDENTITY; header.volumes];
         if self.estimate {
-            let doubtful = estimate(&run, &mut maps).with_context(|| self.run.bold.to_string())?;
+            let doubtful = estimate(&mut run, &mut maps, &mut mean)?;
             if let Some(first) = doubtful.iter().min() {
                 let (series, count, first) = (&self.run.bold, doubtful.len(), first + self.run.discard);
                 io.warn(format!(
                     "{series}: {count} volumes, from volume {first} on, match the middle one poorly; look at them"
                 ));
+            }
+        } else if let Some(mean) = &mut mean {
+            let mut volume = Vec::new();
+            for index in 0..header.volumes {
+                run.next_volume(&mut volume)?;
+                mean.add(index, &volume, &Affine::IDENTITY);
             }
         }
         let motion: Vec<Rigid> = maps.iter().map(|map| Rigid::of(map, grid_centre(&header.grid))).collect();
@@ -70,7 +77,7 @@ impl Job for Motion {
         }
         Ok(Moved {
             header,
-            mean: self.with_mean.then(|| put_volume(io, &header, &mean(&run, &maps))).transpose()?,
+            mean: mean.map(|mean| put_volume(io, &header, &mean.values)).transpose()?,
             maps: io.put_value(&maps)?,
             confounds: io.put(confounds.to_tsv())?,
             summary: io.put(summary.to_tsv())?,
@@ -78,42 +85,63 @@ impl Job for Motion {
     }
 }
 
-/// Works outwards from the middle volume, each starting where the last was. Gives the volumes that fit poorly.
-fn estimate(run: &Acquired, maps: &mut [Affine]) -> Result<Vec<usize>> {
-    let (grid, middle) = (run.header.grid, maps.len() / 2);
-    let mut reference = Volume { grid, values: Vec::new() };
-    run.volume(middle, &mut reference.values);
-    let (aligner, mut blur) = (Aligner::new(&reference, FINE)?, blur_before_spline(&grid, FINE));
-    let (mut spline, mut volume, mut doubtful) = (Spline::new(grid), reference.clone(), Vec::new());
+/// Works outwards from the middle volume, each starting where the last was, so only the first half is held. Gives the
+/// volumes that fit poorly.
+fn estimate(run: &mut Acquired, maps: &mut [Affine], mean: &mut Option<Mean>) -> Result<Vec<usize>> {
+    let (grid, middle, name) = (run.header.grid, maps.len() / 2, run.series.name.clone());
+    let mut held = vec![Vec::new(); middle + 1];
+    held.iter_mut().try_for_each(|volume| run.next_volume(volume))?;
+    let reference = Volume { grid, values: held.pop().expect("the middle volume") };
+    mean.iter_mut().for_each(|mean| mean.add(middle, &reference.values, &Affine::IDENTITY));
+    let aligner = Aligner::new(&reference, FINE).with_context(|| name.clone())?;
+    let (mut blur, mut spline, mut blurred) = (blur_before_spline(&grid, FINE), Spline::new(grid), Vec::new());
+    let (mut volume, mut doubtful) = (reference.clone(), Vec::new());
     for side in [(0..middle).rev().collect::<Vec<_>>(), (middle + 1..maps.len()).collect()] {
         let (mut start, mut gain) = (Affine::IDENTITY, 1.0);
         for index in side {
-            run.volume(index, &mut volume.values);
-            blur.apply(&mut volume.values);
-            spline.set_coefficients(&volume.values);
+            match held.pop() {
+                Some(values) => volume.values = values,
+                None => run.next_volume(&mut volume.values)?,
+            }
+            blurred.clone_from(&volume.values);
+            blur.apply(&mut blurred);
+            spline.set_coefficients(&blurred);
             let mut found = aligner.align(&spline, start, &mut gain);
             if !found.has_settled || found.misfit > POOR_FIT {
-                let far = align_far(&reference, &volume)?;
+                let far = align_far(&reference, &volume).with_context(|| name.clone())?;
                 let again = aligner.align(&spline, far.map, &mut gain);
                 found = if far.misfit <= POOR_FIT && again.misfit < found.misfit { again } else { found };
             }
             maps[index] = found.map;
+            mean.iter_mut().for_each(|mean| mean.add(index, &volume.values, &found.map));
             if found.misfit <= POOR_FIT { start = found.map } else { doubtful.push(index) }
         }
     }
     Ok(doubtful)
 }
 
-fn mean(run: &Acquired, maps: &[Affine]) -> Vec<f32> {
-    let (grid, used) = (run.header.grid, (0..maps.len()).step_by(maps.len().div_ceil(VOLUMES_IN_MEAN)));
-    let (mut mean, mut volume, share) = (vec![0.0; grid.voxels()], Vec::new(), 1.0 / used.len() as f32);
-    let mut mover = Mover::new(grid, grid);
-    for index in used {
-        run.volume(index, &mut volume);
-        mover.apply(&mut volume, &maps[index]);
-        mean.iter_mut().zip(&volume).for_each(|(mean, value)| *mean += share * value);
+/// The mean of every `step`-th volume, realigned.
+struct Mean {
+    step: usize,
+    share: f32,
+    mover: Mover,
+    values: Vec<f32>,
+}
+
+impl Mean {
+    fn new(&Header { grid, volumes, .. }: &Header) -> Self {
+        let step = volumes.div_ceil(VOLUMES_IN_MEAN);
+        let share = 1.0 / volumes.div_ceil(step) as f32;
+        Self { step, share, mover: Mover::new(grid, grid), values: vec![0.0; grid.voxels()] }
     }
-    mean
+
+    fn add(&mut self, index: usize, volume: &[f32], map: &Affine) {
+        if index.is_multiple_of(self.step) {
+            let mut volume = volume.to_vec();
+            self.mover.apply(&mut volume, map);
+            self.values.iter_mut().zip(volume).for_each(|(mean, value)| *mean += self.share * value);
+        }
+    }
 }
 
 impl Motion {
@@ -123,7 +151,7 @@ impl Motion {
             y,
         };
         let mut layers =
-            vec![Layer::new("displacement", Colour::Muted, line(1, steps.iter().map(|&step| step as f32).collect()))];
+            vec![Layer::new("displacement", Colour::Ink, line(1, steps.iter().map(|&step| step as f32).collect()))];
         for (index, name) in MOTION_COLUMNS.into_iter().enumerate() {
             let values =
                 motion.iter().map(|one| if index < 3 { one.0[index] } else { one.0[index].to_degrees() } as f32);

@@ -43,22 +43,22 @@ impl Job for Resample {
 
     fn needs(&self) -> Needs {
         let (own, output) = (self.moved.header, self.space.header.grid.voxels());
-        let held = own.grid.voxels() + if self.high_pass.is_some() { output } else { 0 };
-        Needs::memory((4 * held * own.volumes + 64 * (output + own.grid.voxels())) as u64)
+        let held = if self.high_pass.is_some() { output } else { 0 };
+        Needs::memory((4 * held * own.volumes + 64 * output + 128 * own.grid.voxels()) as u64)
     }
 
     fn run(&self, io: &Io) -> Result<Resampled> {
         let to_run = self.space.from_template.unwrap_or(Affine::IDENTITY).then(&self.alignment(io)?);
-        let (run, maps): (_, Vec<Affine>) = (self.run.read(io)?, io.get(&self.moved.maps)?);
+        let (mut run, maps): (_, Vec<Affine>) = (self.run.open(io)?, io.get(&self.moved.maps)?);
         check_cutoff(self.high_pass.map_or(0.0, |filter| filter.cutoff), run.timing.tr, &self.run.bold.to_string())?;
         let header = Header { volumes: maps.len(), tr: run.header.tr, ..self.space.header };
-        let (grid, covered) = (header.grid, coverage(&header.grid, &to_run, &run.header.grid));
+        let (grid, covered, tr) = (header.grid, coverage(&header.grid, &to_run, &run.header.grid), run.timing.tr);
 
         let (mut mover, mut smoother) = (Mover::new(run.header.grid, grid), Filter::gaussian(&grid, self.smooth));
         let mut survey = Survey::new(grid.voxels());
-        let volumes = maps.iter().enumerate().map(|(index, map)| {
+        let volumes = maps.iter().map(|map| {
             let mut volume = Vec::new();
-            run.volume(index, &mut volume);
+            run.next_volume(&mut volume)?;
             mover.apply(&mut volume, &to_run.then(map));
             if self.space.from_template.is_some() {
                 // A template reaches far beyond most series, and repeated edges would pass for data there.
@@ -69,20 +69,29 @@ impl Job for Resample {
             }
             survey.add(&volume);
             smoother.apply(&mut volume);
-            volume
+            Ok(volume)
         });
         let mut file = io.writer();
         if let Some(filter) = self.high_pass {
             let mut series = Vec::with_capacity(grid.voxels() * maps.len());
-            volumes.for_each(|volume| series.extend(volume));
-            remove_drift(&filter.drift(maps.len(), run.timing.tr), &mut series);
+            for volume in volumes {
+                series.extend(volume?);
+            }
+            remove_drift(&filter.drift(maps.len(), tr), &mut series);
             write_series(&header, series.chunks_exact(grid.voxels()).map(Ok), &mut file)?;
         } else {
-            write_series(&header, volumes.map(Ok), &mut file)?;
+            write_series(&header, volumes, &mut file)?;
         }
 
-        let inside: Vec<bool> =
+        let mut inside: Vec<bool> =
             survey.brain().into_iter().zip(covered).map(|(brain, covered)| brain && covered).collect();
+        let mut broken: Vec<f32> =
+            (0..run.header.grid.voxels()).map(|at| f32::from(!run.series.is_finite(at))).collect();
+        if broken.contains(&1.0) {
+            io.warn(format!("{}: values that are NaN or infinite count as 0, and are outside the mask", self.run.bold));
+            mover.apply(&mut broken, &to_run);
+            inside.iter_mut().zip(broken).for_each(|(inside, share)| *inside &= share.abs() < 0.05);
+        }
         let mut mean = survey.mean();
         smoother.apply(&mut mean);
         Ok(Resampled {
@@ -121,11 +130,11 @@ impl Resample {
             fields["SliceTimingCorrected"] = json!(true);
         } else if self.space.header.grid == run.header.grid {
             for key in ["SliceTiming", "SliceEncodingDirection", "SliceTimingCorrected"] {
-                run.metadata.get::<Value>(key)?.into_iter().for_each(|value| fields[key] = value);
+                run.series.metadata.get::<Value>(key)?.into_iter().for_each(|value| fields[key] = value);
             }
         }
         let filters: Vec<HighPass> =
-            HighPass::already_applied(&run.metadata)?.into_iter().chain(self.high_pass).collect();
+            HighPass::already_applied(&run.series.metadata)?.into_iter().chain(self.high_pass).collect();
         if !filters.is_empty() {
             fields[SIDECAR_KEY] = json!(filters);
         }

@@ -133,7 +133,9 @@ fn show_outline(io: &Io, (title, caption): (&str, &str), mask: &Volume, image: &
     let is_inside = |voxel: usize| inside.get(voxel).is_some_and(|&value| value > 0.5);
     let is_edge = |voxel: usize| [1, columns].into_iter().any(|step| is_inside(voxel) != is_inside(voxel + step));
     let outline: Vec<f32> = (0..grid.voxels()).map(|voxel| f32::from(is_edge(voxel))).collect();
-    let brain = AxialSlices::new(&grid, &greys(&image.resampled(&grid, map).values)).brain(&outline, [], "outline");
+    let mut brain = AxialSlices::new(&grid, &greys(&image.resampled(&grid, map).values)).brain(&outline, [], "");
+    // The lowest colour is red, which stands out on any grey.
+    brain.scale.range = [1.0, 2.0];
     io.show(&Figure::new(title, Content::Brain(brain)).caption(caption));
 }
 

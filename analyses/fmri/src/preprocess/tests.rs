@@ -1,4 +1,4 @@
-use cohortex_formats::grid::Affine;
+use cohortex_formats::grid::{Affine, Grid};
 use cohortex_formats::nifti::Reader;
 
 use super::align::{Aligner, FINE, align_far};
@@ -55,7 +55,13 @@ fn planted_maps_to_the_anatomy_and_the_template_are_recovered() {
     let [brain, template] = [head.anatomical(), template()].map(|image| volumes(&image)[0].cropped(SURROUND));
     let mean = volumes(&head.bold("1", &scan(2, 0.0), &[]).image).remove(0);
     let by_information = coregister(&mean, &brain).unwrap();
-    let by_boundary = refine_by_boundary(&mean, &white_matter(&brain), &by_information).unwrap();
+    // The simulated series has no fluid around its thin cortex, and is too blurred to show the boundary there.
+    let sharp = Volume {
+        grid: Grid { affine: brain.grid.affine.then(&head.bold_to_anatomical.inverse()), ..brain.grid },
+        values: brain.values.iter().map(|value| 1400.0 - 0.7 * value).collect(),
+    };
+    let start = by_information.then(&Rigid([1.5, -1.0, 1.0, 0.02, 0.0, 0.0]).about([0.0; 3]));
+    let by_boundary = refine_by_boundary(&sharp, &white_matter(&brain), &start).unwrap();
     let errors = [
         gap(&by_information, &head.bold_to_anatomical),
         gap(&by_boundary, &head.bold_to_anatomical),

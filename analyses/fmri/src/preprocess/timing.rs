@@ -1,4 +1,4 @@
-//! A run in memory, without its discarded volumes and with its slices moved to one time.
+//! A run as a stream, without its discarded volumes and with its slices moved to one time.
 
 use cohortex_formats::nifti::Header;
 use cohortex_numerics::vectorised;
@@ -9,12 +9,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::parameter::{by_form, read};
-use crate::series::Bold;
+use crate::series::{Bold, Series};
 use crate::smooth::mirrored;
 use crate::space::Spline;
 
 /// Volumes on either side that an interpolated slice draws on.
 const REACH: isize = 6;
+const WINDOW: usize = 2 * REACH as usize + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -93,20 +94,23 @@ pub struct RawRun {
     pub slice_timing: Option<SliceTiming>,
 }
 
-pub struct Acquired {
+pub struct Acquired<'a> {
     /// Of what is left after discarding.
     pub header: Header,
     pub timing: Timing,
-    pub metadata: Metadata,
-    volumes: Vec<Vec<f32>>,
+    pub series: Series<'a>,
+    /// For slice timing, the latest volumes by their number modulo `WINDOW`.
+    recent: [Vec<f32>; WINDOW],
+    /// How many volumes have entered `recent`, and how many have been given out.
+    read: usize,
+    given: usize,
     /// For each slice, the weights of the volumes around; empty without slice timing.
     kernels: Vec<Vec<f32>>,
 }
 
 impl RawRun {
-    /// Without its volumes, which [`read`](Self::read) adds.
-    pub fn describe(&self, io: &Io) -> Result<Acquired> {
-        let series = self.bold.open(io)?;
+    pub fn open<'a>(&self, io: &Io<'a>) -> Result<Acquired<'a>> {
+        let mut series = self.bold.open(io)?;
         let (Header { grid, volumes, .. }, Timing { tr, start }) = (series.header, series.timing);
         ensure!(
             self.discard + 2 <= volumes,
@@ -118,24 +122,18 @@ impl RawRun {
         let times = times.with_context(|| self.bold.to_string())?.unwrap_or_default();
         let ends = [f64::min, f64::max].map(|pick| times.iter().copied().reduce(pick).unwrap_or(0.0));
         let middle = ends[0].midpoint(ends[1]);
+        for _ in 0..self.discard {
+            series.next_volume(&mut Vec::new())?;
+        }
         Ok(Acquired {
             header: Header { volumes: volumes - self.discard, tr: Some(tr), ..series.header },
             timing: Timing { tr, start: start + self.discard as f64 * tr + middle },
-            metadata: series.metadata,
-            volumes: Vec::new(),
+            series,
+            recent: Default::default(),
+            read: 0,
+            given: 0,
             kernels: times.iter().map(|time| shifting_kernel((middle - time) / tr)).collect(),
         })
-    }
-
-    pub fn read(&self, io: &Io) -> Result<Acquired> {
-        let (mut acquired, mut series, mut volume) = (self.describe(io)?, self.bold.open(io)?, Vec::new());
-        for _ in 0..self.discard {
-            series.next_volume(&mut volume)?;
-        }
-        while series.next_volume(&mut volume)? {
-            acquired.volumes.push(std::mem::take(&mut volume));
-        }
-        Ok(acquired)
     }
 }
 
@@ -145,28 +143,36 @@ fn shifting_kernel(shift: f64) -> Vec<f32> {
     weights.iter().map(|weight| (weight / weights.iter().sum::<f64>()) as f32).collect()
 }
 
-impl Acquired {
+impl Acquired<'_> {
     pub fn is_corrected(&self) -> bool {
         !self.kernels.is_empty()
     }
 
-    /// Replaces `values` with a volume.
-    pub fn volume(&self, index: usize, values: &mut Vec<f32>) {
+    /// Replaces `values` with the next of the header's volumes.
+    pub fn next_volume(&mut self, values: &mut Vec<f32>) -> Result<()> {
         if !self.is_corrected() {
-            return values.clone_from(&self.volumes[index]);
+            return self.series.next_volume(values).map(drop);
         }
-        let (area, own) = (self.header.grid.shape[0] * self.header.grid.shape[1], &self.volumes[index]);
+        let (index, Header { grid, volumes, .. }) = (self.given, self.header);
+        while self.read < volumes.min(index + REACH as usize + 1) {
+            self.series.next_volume(&mut self.recent[self.read % WINDOW])?;
+            self.read += 1;
+        }
+        self.given += 1;
+        let (area, recent, kernels) = (grid.shape[0] * grid.shape[1], &self.recent, &self.kernels);
+        let own = &recent[index % WINDOW];
         values.clone_from(own);
         let values = &mut values[..];
-        vectorised!(for (slice, (values, kernel)) in values.chunks_exact_mut(area).zip(&self.kernels).enumerate() {
+        vectorised!(for (slice, (values, kernel)) in values.chunks_exact_mut(area).zip(kernels).enumerate() {
             for (step, weight) in (-REACH..).zip(kernel) {
                 // As changes from the volume itself, so that a constant voxel stays exactly constant.
-                let other = &self.volumes[mirrored(index as isize + step, self.volumes.len())][slice * area..];
+                let other = &recent[mirrored(index as isize + step, volumes) % WINDOW][slice * area..];
                 for ((value, other), own) in values.iter_mut().zip(other).zip(&own[slice * area..]) {
                     *value = weight.mul_add(other - own, *value);
                 }
             }
         });
+        Ok(())
     }
 }
 

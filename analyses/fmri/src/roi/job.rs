@@ -9,7 +9,7 @@ use cohortex_task::{Blob, Context, File, Io, Job, Later, Needs, Result, ensure};
 use cohortex_toolkit::{confounds, cosines, read_table};
 use serde::{Deserialize, Serialize};
 
-use super::region::{Part, RegionFiles};
+use super::region::{LastMask, Part, RegionFiles};
 use super::summary::{Summary, summarise};
 use crate::linear::Span;
 use crate::mask::{Masks, Survey, greys, put_mask};
@@ -62,7 +62,8 @@ impl Job for Extract {
         let first = &self.runs[0].bold;
         let header = first.open(io)?.header;
         let (grid, named) = (&header.grid, |region: &RegionFiles| format!("the region `{}`", region.name));
-        let zones = self.regions.iter().map(|region| region.zones(io, grid).with_context(|| named(region)));
+        let mut last = LastMask::default();
+        let zones = self.regions.iter().map(|region| region.zones(io, grid, &mut last).with_context(|| named(region)));
         let zones = zones.collect::<Result<Vec<_>>>()?;
         let wanted = union(zones.iter().flatten());
 

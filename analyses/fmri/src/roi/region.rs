@@ -5,12 +5,12 @@ use std::fmt::Display;
 use cohortex_formats::grid::Grid;
 use cohortex_imaging::VolumeFile;
 use cohortex_numerics::cluster::{Clusters, Connectivity, Lattice};
-use cohortex_task::{Context, File, Input, Io, Later, List, Result, ensure};
+use cohortex_task::{Bytes, Context, File, Input, Io, Later, List, Result, encoding, ensure};
 use cohortex_toolkit::read_table;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::mask::{listed, read_resampled};
+use crate::mask::read_resampled;
 use crate::parameter::{by_form, read, require};
 use crate::series::same_grid;
 use crate::space::distance;
@@ -124,6 +124,13 @@ pub struct RegionFiles {
     peaks: Option<Later<File>>,
 }
 
+/// Kept from one region to the next, since many come from one atlas.
+#[derive(Default)]
+pub struct LastMask {
+    identity: Bytes,
+    values: Vec<f32>,
+}
+
 pub struct Part {
     pub voxels: Vec<u32>,
     /// The localiser's, else NaN.
@@ -142,12 +149,17 @@ impl RegionFiles {
     }
 
     /// The voxels of each part, before the mask and the localiser.
-    pub fn zones(&self, io: &Io, grid: &Grid) -> Result<Vec<Vec<u32>>> {
+    pub fn zones(&self, io: &Io, grid: &Grid, last: &mut LastMask) -> Result<Vec<Vec<u32>>> {
         let mut zones: Vec<_> =
             self.centres(io)?.into_iter().map(|centre| sphere(grid, centre, self.rule.radius)).collect();
         if let Some(file) = &self.mask {
-            let values = read_resampled(io, file, grid)?;
-            let zone = |has: &dyn Fn(f32) -> bool| listed(&values.iter().map(|&value| has(value)).collect::<Vec<_>>());
+            let identity = encoding::encode(file).bytes;
+            if last.identity != identity {
+                *last = LastMask { identity, values: read_resampled(io, file, grid)? };
+            }
+            let zone = |has: &dyn Fn(f32) -> bool| {
+                (0..).zip(&last.values).filter_map(|(voxel, &value)| has(value).then_some(voxel)).collect()
+            };
             if self.rule.label.is_empty() {
                 zones.push(zone(&|value| value != 0.0));
             }

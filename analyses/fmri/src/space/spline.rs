@@ -12,7 +12,7 @@ pub type Points = [Singles; 3];
 
 /// The prefilter's weights fall by this factor from one voxel to the next: √3 − 2.
 const POLE: f64 = -0.267_949_192_431_122_7;
-const PREFILTER_RADIUS: usize = 7;
+const PREFILTER_RADIUS: usize = 9;
 
 #[inline(always)]
 pub fn map_points(map: &Affine, [x, y, z]: &Points) -> Points {

@@ -121,7 +121,11 @@ fn a_planted_region_is_found_from_raw_series_and_its_signal_extracted() {
     assert!(correlation(&series, &faces()[2..]) > 0.85);
     assert!(lab.read("out/regions/sub-01/run-2_timeseries.json").contains("\"StartTime\": 4.0"));
     let report = lab.read("out/report.html");
-    assert!(["Series on anatomy", "Variance inflation", "glass brain"].iter().all(|title| report.contains(title)));
+    assert!(
+        ["Series on anatomy", "Variance inflation", "glass brain", "mean: viewer"]
+            .iter()
+            .all(|title| report.contains(title))
+    );
 }
 
 #[test]
@@ -167,6 +171,13 @@ fn bad_first_level_input_is_refused_with_its_subject_file_and_cause() {
     lab.write(&second, &whole[..whole.len() / 2]).run().exits(1, &["sub-01", &second, "truncated"]);
 
     lab.write(&second, &whole);
+    let Image { header, values } = image(&lab, &second);
+    let mut boastful = Vec::new();
+    let first = [Ok(&values[..header.grid.voxels()]), Err(anyhow::anyhow!("the scanner stopped"))];
+    assert!(nifti::write_series(&Header { volumes: 32_000, ..header }, first, &mut boastful).is_err());
+    lab.write(&second, boastful).run().exits(1, &["sub-01", &second, "cannot hold its 32000 volumes"]);
+
+    lab.write(&second, &whole);
     rewrite(&lab, &second, |image| image.header.grid.affine.0[0][3] += 3.0);
     lab.run().exits(1, &["sub-01", &second, "one grid"]);
 
@@ -192,6 +203,51 @@ fn the_masks_of_runs_are_intersected() {
     }
     lab.run().ok();
     assert_eq!(image(&lab, "out/glm/sub-01/mask.nii.gz").values.iter().sum::<f32>(), 10.0);
+}
+
+/// The manual's steps, after a program that leaves files named as fMRIPrep's are.
+#[test]
+fn derivatives_of_a_command_feed_the_first_level_with_their_sidecars() {
+    let manual = include_str!("../../../../docs/fmri.md");
+    let steps =
+        manual.split("```").find_map(|block| block.strip_prefix("toml\n").filter(|toml| toml.contains("@prep")));
+    let prep = "[step.prep]\nuse = 'command'\ninputs.made = 'made/sub-{subject}'\noutputs = ['derived']
+        command = ['sh', '-ec', 'mkdir derived; cp -RL \"$0\" derived/sub-$1', '{made}', '{subject}']\n";
+    let lab = one_subject(&format!("{prep}{}", steps.unwrap()));
+    for run in ["1", "2"] {
+        let (stem, bold) = (format!("sub-01/func/sub-01_task-faces_run-{run}"), image(&lab, &bold_path("01", run)));
+        let mask: Vec<u8> =
+            bold.values[..bold.header.grid.voxels()].iter().map(|&value| (value > 500.0).into()).collect();
+        let confounds: String = (1..SCAN.volumes).map(|volume| format!("{}\n", volume % 7)).collect();
+        let made = |ending: &str| format!("made/{stem}_{ending}");
+        lab.write(&made("space-MNI_desc-preproc_bold.nii.gz"), std::fs::read(lab.path(&bold_path("01", run))).unwrap())
+            .write(&made("space-MNI_desc-preproc_bold.json"), r#"{"RepetitionTime": 2, "StartTime": 1}"#)
+            .write(
+                &made("space-MNI_desc-brain_mask.nii.gz"),
+                nifti::write(&Header::new(bold.header.grid), &mask).unwrap(),
+            )
+            .write(&made("desc-confounds_timeseries.tsv"), format!("trans_x_derivative1\nn/a\n{confounds}"))
+            .write(&format!("{stem}_events.tsv"), EVENTS);
+    }
+    lab.run().ok();
+    let design = table(&lab, "out/glm/sub-01/run-2_design.tsv");
+    let later = response(&[7.0, 51.0].map(|onset| Event { onset, duration: 12.0, height: 1.0 }), SCAN.tr, SCAN.volumes);
+    assert_eq!(design.numbers("face").unwrap(), later);
+    assert_eq!(design.numbers("trans_x_derivative1").unwrap()[..2], [0.0, 1.0]);
+    assert!(image(&lab, "out/glm/sub-01/faces_z.nii.gz").values.iter().any(|&z| z > 5.0));
+}
+
+#[test]
+fn a_broken_voxel_stays_outside_the_mask_through_preprocessing() {
+    let lab = one_subject(
+        "[step.bold]\nuse = 'fmri.preprocess'\nslice_timing = 'interleaved'
+        bold = 'sub-{subject}/func/sub-{subject}_task-a_run-1_bold.nii.gz'",
+    );
+    let grid = image(&lab, &bold_path("01", "1")).header.grid;
+    let middle = grid.voxel([10, 12, 9]).unwrap();
+    rewrite(&lab, &bold_path("01", "1"), |image| image.values[7 * grid.voxels() + middle] = f32::NAN);
+    lab.run().exits(0, &["NaN"]);
+    assert_eq!(image(&lab, "out/bold/sub-01/mask.nii.gz").values[middle..][..2], [0.0, 1.0]);
 }
 
 #[test]
@@ -222,7 +278,7 @@ fn group_lab(parameters: &str) -> Lab {
 
 #[test]
 fn the_mirrored_flip_ties_with_the_data_and_cores_change_no_byte() {
-    let lab = group_lab("correction = ['voxel', 'tfce', 'cluster']");
+    let lab = group_lab("correction = ['voxel', 'tfce', 'cluster']\npermutations = 511");
     lab.cohortex("run study.toml --out one --state first --cores 1").ok();
     lab.cohortex("run study.toml --out two --state second --cores 2").ok();
     assert_eq!(lab.results("one"), lab.results("two"));

@@ -1,7 +1,8 @@
 //! The t maps of many draws at once, by Freedman and Lane's method: the nuisance model's residuals are rearranged.
 
 mod ordinary;
-mod signed;
+mod products;
+mod screen;
 mod weighted;
 
 use cohortex_numerics::ttest::Tail;

@@ -4,18 +4,13 @@
 use cohortex_numerics::ttest::Tail;
 use cohortex_numerics::vectorised;
 
-use super::signed::{MOST_TERMS, SignedSums};
-use crate::batch::{Batch, ONE, Singles, WIDTH, ZERO, dot, weighted};
+use super::products::Products;
+use crate::batch::{Batch, ONE, Singles, WIDTH, ZERO, dot, single, weighted};
 use crate::group::design::Hypothesis;
-use crate::group::draws::{Draw, Extremes, Vectors, directions, set_lanes};
+use crate::group::draws::{Draw, Extremes, directions, set_lanes};
 use crate::group::fit::NO_SPREAD;
 use crate::group::hints::signs;
 use crate::group::maps::Tile;
-
-enum Products {
-    Multiplied(Vectors<f32, 6>),
-    LookedUp(SignedSums),
-}
 
 pub struct Ordinary {
     products: Products,
@@ -24,7 +19,7 @@ pub struct Ordinary {
     dof: f32,
     tail: Tail,
     scaled: Vec<Singles>,
-    /// Each draw's floor, as a signed square over the degrees of freedom.
+    /// Each draw's floor: as r if that is its only product, else as a signed square over the degrees of freedom.
     floors: Vec<f32>,
     /// Room for every draw, with its lanes that pass the floor.
     passing: Vec<(u32, u16)>,
@@ -35,12 +30,8 @@ impl Ordinary {
         let (rank, subjects) = (hypothesis.basis.len(), hypothesis.basis[0].len());
         // Shuffled residuals still sum to zero.
         let needed = &hypothesis.basis[usize::from(hypothesis.shuffles)..];
-        let placed = draws.iter().flat_map(|draw| needed.iter().map(|vector| draw.place(vector)));
         Self {
-            products: match hypothesis.shuffles || subjects * rank > MOST_TERMS {
-                true => Products::Multiplied(Vectors::<f32, 6>::new(placed)),
-                false => Products::LookedUp(SignedSums::new(needed, draws)),
-            },
+            products: Products::new(needed, draws, hypothesis.shuffles),
             per_draw: needed.len(),
             direction: hypothesis.basis[rank - 1].clone(),
             dof: (subjects - rank) as f32,
@@ -54,37 +45,49 @@ impl Ordinary {
     pub fn add(&mut self, tile: &Tile, residuals: &[Batch], voxels: &[u32], extremes: &mut [Extremes]) {
         let Self { products, per_draw, direction, dof, tail, scaled, floors, passing } = self;
         let ([one_way, other_way], per_draw, dof, valid) = (directions(*tail), *per_draw, *dof, tile.valid);
-        let (floors, passing, per_dof) = (&mut floors[..], &mut passing[..], 1.0 / dof);
+        let (floors, passing) = (&mut floors[..], &mut passing[..]);
         vectorised!({
             // As in the observed fit, a voxel that the design explains wholly has t = 0.
             let (squares, along) = (dot(residuals, residuals), weighted(direction, residuals));
             let rounding = dot(tile.effects, tile.effects) * NO_SPREAD;
             let scale = rounding.if_below(squares - along * along, ONE / squares.sqrt(), ZERO);
             for (scaled, &residual) in scaled.iter_mut().zip(residuals) {
-                *scaled = (residual * scale).map(|value| value as f32);
+                *scaled = single(residual * scale);
             }
-            let products: &[Singles] = match products {
-                Products::Multiplied(vectors) => vectors.times(scaled),
-                Products::LookedUp(sums) => sums.times(scaled),
-            };
+            let products = &*products.times(scaled);
 
             // Few draws pass, and which is unpredictable, so they are listed without a branch.
             let mut count = 0;
-            for ((draw, products), &floor) in (0..).zip(products.chunks_exact(per_draw)).zip(&*floors) {
-                let (last, rest) = last_and_rest(products);
-                let lanes = signs(rest * floor - (last * one_way).max(last * other_way) * last.abs()) & valid;
+            let mut list = |draw: u32, room: Singles| {
+                let lanes = signs(room) & valid;
                 passing[count] = (draw, lanes);
                 count += usize::from(lanes != 0);
+            };
+            if per_draw == 1 {
+                for ((draw, &r), &floor) in (0..).zip(products).zip(&*floors) {
+                    list(draw, Singles::splat(floor) - (r * one_way).max(r * other_way));
+                }
+            } else {
+                for ((draw, products), &floor) in (0..).zip(products.chunks_exact(per_draw)).zip(&*floors) {
+                    let (last, rest) = last_and_rest(products);
+                    list(draw, rest * floor - (last * one_way).max(last * other_way) * last.abs());
+                }
             }
             for &(draw, lanes) in &passing[..count] {
                 let (last, rest) = last_and_rest(&products[draw as usize * per_draw..][..per_draw]);
                 let (t, extremes) = (last * (Singles::splat(dof) / rest).sqrt(), &mut extremes[draw as usize]);
+                let before = extremes.floor();
                 for lane in set_lanes(lanes) {
                     extremes.add(voxels[lane], t[lane % WIDTH]);
                 }
-                // A little low, so that rounding here cannot decide.
-                let least = extremes.floor() - 1e-5 * extremes.floor().abs();
-                floors[draw as usize] = least * least.abs() * per_dof;
+                if extremes.floor() != before {
+                    // A little low, so that rounding here cannot decide.
+                    let least = extremes.floor() - 1e-5 * extremes.floor().abs();
+                    floors[draw as usize] = match per_draw {
+                        1 => least / (dof + least * least).sqrt() - f32::EPSILON,
+                        _ => least * least.abs() / dof,
+                    };
+                }
             }
         });
     }
