@@ -12,6 +12,7 @@ mod fmri;
 mod foreign_files;
 mod inputs;
 mod limits;
+mod manual;
 mod meta;
 mod network;
 mod new_step;
