@@ -2,6 +2,8 @@
 
 pub mod array;
 pub mod binary;
+#[cfg(test)]
+mod damage;
 pub mod eeg;
 pub mod expr;
 pub mod grid;

@@ -44,6 +44,8 @@ mod kind {
 const STIMULUS_CHANNEL: f64 = 3.0;
 const VOLT: f64 = 107.0;
 const NEXT_FILE: f64 = 2.0;
+/// Skipped samples read as zeros, which take memory; there may be this many for each that is stored.
+const SKIP_LIMIT: usize = 32;
 
 struct Tag {
     /// The innermost block around it.
@@ -98,7 +100,7 @@ impl<'a> Fif<'a> {
             at = match next {
                 ..0 => break,
                 0 => data.end,
-                _ if next as usize > at => next as usize,
+                _ if next as usize >= data.end => next as usize,
                 _ => bail!("{} has tags out of order; load and save it with MNE", file.name),
             };
         }
@@ -177,19 +179,22 @@ impl<'a> Fif<'a> {
         let encoding = self.encoding(first)?;
         let frame = encoding.size() * self.channel_count().max(1);
         let mut first_sample = self.number(first.block, kind::FIRST_SAMPLE).unwrap_or(0.0);
-        let (mut blocks, mut gaps, mut length, mut skipped) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut blocks, mut gaps, mut length, mut skipped) = (Vec::new(), Vec::new(), 0_usize, 0);
         for tag in buffers {
             if tag.kind == kind::SKIP {
-                skipped += self.numbers(tag)?.first().map_or(0, |&count| count as usize);
+                skipped += self.numbers(tag)?.first().map_or(0, |&count| count as u32 as usize);
             } else if tag.kind == kind::BUFFER {
                 let fits = tag.data_type == first.data_type && tag.data.len().is_multiple_of(frame);
                 ensure!(fits, "{name} is damaged or truncated: a buffer ends inside a sample, or has another type");
                 let stored = tag.data.len() / frame;
                 let gap = std::mem::take(&mut skipped).saturating_mul(stored);
-                ensure!(gap as f64 <= 86_400.0 * rate, "{name} is damaged: it skips more than a day");
                 if blocks.is_empty() {
                     first_sample += gap as f64;
                 } else if gap > 0 {
+                    ensure!(
+                        length.saturating_add(gap) / SKIP_LIMIT <= self.file.bytes.len() / frame,
+                        "{name} is damaged, or skips {SKIP_LIMIT} times what it holds; save its parts as runs"
+                    );
                     blocks.push((gap, None));
                     gaps.push(length..length + gap);
                     length += gap;

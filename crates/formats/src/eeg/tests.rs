@@ -1,6 +1,5 @@
-use proptest::prelude::*;
-
 use super::*;
+use crate::damage::assert_read_or_refused;
 use crate::mat::tests::{self as mat, Written};
 
 fn named(name: &str, bytes: impl Into<Bytes>) -> Named {
@@ -30,17 +29,22 @@ fn selection(channels: &[&str], drop: &[&str], aux: &[&str]) -> Selection {
     Selection { channels, drop, aux, eeg_only: false }
 }
 
-fn brainvision(orientation: &str, samples: &[i16], selection: &Selection) -> Result<Recording> {
+const MARKERS: &str = "[Marker Infos]\nMk1=New Segment,,1,1,0\nMk2=Stimulus,S  7,4,1,0\nMk3=New Segment,,3,1,0\n\
+                       Mk4=Comment,go,2,0,0\nMk5=Stimulus,S  8,5,1,0\n";
+
+/// In Latin-1.
+fn header(orientation: &str) -> Vec<u8> {
     let header = format!(
         "Brain Vision Data Exchange Header File Version 1.0\r\n[Common Infos]\r\nDataFile=a.eeg\r\n\
          DataOrientation={orientation}\r\nNumberOfChannels=3\r\nSamplingInterval=500000\r\n[Binary Infos]\r\n\
          BinaryFormat=INT_16\r\n[Channel Infos]\r\nCh1=Cz,,0.5,?V\r\nCh2=Skin,,1,?S\r\nCh3=A\\1B,,,mV\r\n"
     );
-    let latin1: Vec<_> = header.bytes().map(|byte| if byte == b'?' { 0xb5 } else { byte }).collect();
-    let markers = "[Marker Infos]\nMk1=New Segment,,1,1,0\nMk2=Stimulus,S  7,4,1,0\nMk3=New Segment,,3,1,0\n\
-                   Mk4=Comment,go,2,0,0\nMk5=Stimulus,S  8,5,1,0\n";
+    header.bytes().map(|byte| if byte == b'?' { 0xb5 } else { byte }).collect()
+}
+
+fn brainvision(orientation: &str, samples: &[i16], selection: &Selection) -> Result<Recording> {
     let data = named("a.eeg", bytemuck::cast_slice(samples).to_vec());
-    brainvision::read(&named("a.vhdr", latin1), &data, Some(&named("a.vmrk", markers)), selection)
+    brainvision::read(&named("a.vhdr", header(orientation)), &data, Some(&named("a.vmrk", MARKERS)), selection)
 }
 
 #[test]
@@ -98,12 +102,12 @@ fn edf_gaps_are_breaks_and_leave_the_clock() {
     assert!(refusal(open(&edf("EDF+C", -1, &records)[..1400], &["Slow"])).contains("truncated"));
 }
 
-fn eeglab(trials: u32, events: &[(&str, f64)]) -> Bytes {
+fn eeglab(trials: u32, events: &[(&str, f64)]) -> Vec<u8> {
     let events: Vec<_> = events
         .iter()
         .flat_map(|&(kind, latency)| [Written::text(kind), Written::number(latency), Written::number(latency * 2.0)])
         .collect();
-    mat::file(&[
+    mat::uncompressed(&[
         ("nbchan", Written::number(2.0)),
         ("pnts", Written::number(f64::from(4 / trials))),
         ("trials", Written::number(trials.into())),
@@ -127,63 +131,91 @@ fn eeglab_recordings_and_epochs() {
     assert_eq!(rows(&epochs)[1..], ["0.1|0|go|n/a|4", "0.3|0|stop|n/a|8"]);
 }
 
-/// A recording that starts at sample 20 and skips a buffer.
-fn fif() -> Vec<u8> {
-    let tag = |kind: i32, data_type: i32, data: &[u8]| {
-        [&[kind, data_type, data.len() as i32, 0].map(i32::to_be_bytes).concat(), data].concat()
-    };
-    let integer = |kind, value: i32| tag(kind, 3, &value.to_be_bytes());
-    let float = |kind, value: f32| tag(kind, 4, &value.to_be_bytes());
-    let block = |id, tags: &[Vec<u8>]| [integer(104, id), tags.concat(), integer(105, id)].concat();
+fn tag(kind: i32, data_type: i32, data: &[u8]) -> Vec<u8> {
+    [&[kind, data_type, data.len() as i32, 0].map(i32::to_be_bytes).concat(), data].concat()
+}
+
+fn integers(kind: i32, values: &[i32]) -> Vec<u8> {
+    tag(kind, 3, &values.iter().flat_map(|value| value.to_be_bytes()).collect::<Vec<_>>())
+}
+
+fn float(kind: i32, value: f32) -> Vec<u8> {
+    tag(kind, 4, &value.to_be_bytes())
+}
+
+fn block(id: i32, tags: &[Vec<u8>]) -> Vec<u8> {
+    [integers(104, &[id]), tags.concat(), integers(105, &[id])].concat()
+}
+
+/// A FIF file of Cz and a stimulus channel at 4 Hz, with these blocks.
+fn fif(blocks: &[Vec<u8>]) -> Vec<u8> {
     let channel = |name: &str, kind: i32, range: f32, calibration: f32| {
         let (start, scale) = ([0, 0, kind].map(i32::to_be_bytes), [range, calibration].map(f32::to_be_bytes));
-        let unit = [107, 0].map(i32::to_be_bytes);
-        tag(
-            203,
-            30,
-            &[start.concat(), scale.concat(), vec![0; 52], unit.concat(), format!("{name:\0<16}").into()].concat(),
-        )
+        let (unit, name) = ([107, 0].map(i32::to_be_bytes), format!("{name:\0<16}"));
+        tag(203, 30, &[start.concat(), scale.concat(), vec![0; 52], unit.concat(), name.into()].concat())
     };
+    let about = block(101, &[float(201, 4.0), channel("Cz", 2, 2.0, 1e-6), channel("STI 014", 3, 1.0, 1.0)]);
+    [tag(100, 31, &[0; 20]), about, blocks.concat()].concat()
+}
+
+/// It starts at sample 20 and skips some buffers.
+fn fif_recording(skipped: i32) -> Vec<u8> {
     let buffer = |values: [i16; 4]| tag(300, 2, &values.map(i16::to_be_bytes).concat());
-    [
-        tag(100, 31, &[0; 20]),
-        block(101, &[float(201, 4.0), channel("Cz", 2, 2.0, 1e-6), channel("STI 014", 3, 1.0, 1.0)]),
+    fif(&[
         block(3810, &[float(3568, 6.0), float(3569, 6.5), tag(206, 10, b"a{COLON}b")]),
-        block(102, &[integer(208, 20), buffer([1, 0, 2, 9]), integer(301, 1), buffer([3, 0, 4, 0])]),
-    ]
-    .concat()
+        block(102, &[integers(208, &[20]), buffer([1, 0, 2, 9]), integers(301, &[skipped]), buffer([3, 0, 4, 0])]),
+    ])
+}
+
+fn fif_epochs() -> Vec<u8> {
+    // The values of two epochs, then the matrix's shape.
+    let data = integers(302, &[1, 2, 0, 0, 3, 4, 0, 0, 2, 2, 2, 3]);
+    fif(&[
+        block(361, &[integers(3561, &[8, 0, 5, 20, 0, 6]), tag(206, 10, b"left:5;right:6")]),
+        block(3811, &[tag(206, 10, br#"[{"rt": 0.5}, {"rt": null}]"#)]),
+        block(373, &[integers(208, &[-1]), integers(209, &[0]), data]),
+    ])
 }
 
 #[test]
 fn fif_counts_from_its_first_stored_sample() {
-    let recording = fif::read(&named("a.fif", fif()), &Selection::default()).unwrap();
+    let recording = fif::read(&named("a.fif", fif_recording(1)), &Selection::default()).unwrap();
     assert_eq!((names(&recording), voltages(&recording, 0)), (vec!["Cz"], vec![2.0, 4.0, 0.0, 0.0, 6.0, 8.0]));
     assert_eq!(rows(&recording)[1..], ["0.25|0|9|9", "1|0.5|a:b|n/a"]);
     assert_eq!([0..2, 2..4, 4..6].map(|samples| recording.is_unbroken(&samples)), [true, false, true]);
-    let cut = fif()[..fif().len() - 20].to_vec();
+    let cut = fif_recording(1)[..fif_recording(1).len() - 20].to_vec();
     assert!(refusal(fif::read(&named("a.fif", cut), &Selection::default())).contains("truncated"));
+    assert!(refusal(fif::read(&named("a.fif", fif_recording(10_000)), &Selection::default())).contains("skips"));
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(2000) })]
+#[test]
+fn fif_epochs_bring_their_events_and_metadata() {
+    let epochs = fif::read(&named("a-epo.fif", fif_epochs()), &Selection::default()).unwrap();
+    assert_eq!(epochs.epochs, Some(Epoching { first: -1, length: 2 }));
+    assert_eq!(voltages(&epochs, 0), [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(rows(&epochs)[1..], ["2|0|left|5|0.5", "5|0|right|6|n/a"]);
+}
 
-    #[test]
-    fn a_damaged_file_is_read_or_refused(place: prop::sample::Index, byte: u8, is_cut: bool) {
-        let damaged = |mut bytes: Vec<u8>| {
-            let place = place.index(bytes.len());
-            bytes[place] = byte;
-            bytes.truncate(if is_cut { place } else { usize::MAX });
-            named("damaged", bytes)
-        };
-        let opened = [
-            edf::read(&damaged(edf("EDF+D", -1, &["+0||\0+1|a|\0", "+3||\0"])), &selection(&[], &["Slow"], &[])),
-            fif::read(&damaged(fif()), &Selection::default()),
-        ];
-        for result in opened {
-            match result {
-                Ok(recording) => prop_assert_eq!(voltages(&recording, 0).len(), recording.length()),
-                Err(error) => prop_assert!(error.chain().any(|cause| cause.to_string().contains("damaged"))),
-            }
-        }
+#[test]
+fn damaged_recordings_are_read_or_refused_by_name() {
+    let check = |name: &str, sound: &[u8], open: &dyn Fn(&Named) -> Result<Recording>| {
+        assert_read_or_refused(name, sound, |bytes| {
+            let opened = open(&named(name, bytes));
+            let recording = opened.inspect_err(|error| assert!(format!("{error:#}").contains("a."), "{error:#}"))?;
+            (0..recording.channels.len()).for_each(|channel| drop(voltages(&recording, channel)));
+            Ok(())
+        });
+    };
+    let (all, data, sound) = (Selection::default(), named("a.eeg", vec![1; 24]), header("VECTORIZED"));
+    check("a.vhdr", &sound, &|header| brainvision::read(header, &data, None, &all));
+    let header = named("a.vhdr", sound);
+    check("a.vmrk", MARKERS.as_bytes(), &|markers| brainvision::read(&header, &data, Some(markers), &all));
+    let slow = selection(&[], &["Slow"], &[]);
+    check("a.edf", &edf("EDF+D", -1, &["+0||\0+1|a|\0", "+3||\0"]), &|file| edf::read(file, &slow));
+    for trials in [1, 2] {
+        check("a.set", &eeglab(trials, &[("go", 2.0), ("boundary", 2.5)]), &|file| eeglab::read(file, None, &all));
+    }
+    for sound in [fif_recording(1), fif_epochs()] {
+        check("a.fif", &sound, &|file| fif::read(file, &all));
     }
 }

@@ -6,14 +6,17 @@ use anyhow::{Context, Result, ensure};
 use cohortex_task::Bytes;
 use hdf5_pure::{AttrValue, DType, Dataset, File, Group, Object};
 
-use super::{Numbers, Struct, Value, deeper};
+use super::{Numbers, Struct, Value, deeper, element_count};
 use crate::binary::Number;
+
+/// The most that deflate shrinks data by.
+const COMPRESSION_LIMIT: usize = 1032;
 
 type Attributes = HashMap<String, AttrValue>;
 
 pub(super) fn read(bytes: &Bytes) -> Result<Struct> {
     let file = File::from_bytes(bytes.to_vec())?;
-    let mut reader = Reader { objects_left: bytes.len() };
+    let mut reader = Reader { objects_left: bytes.len(), elements_left: COMPRESSION_LIMIT.saturating_mul(bytes.len()) };
     let variables = members(&file.root())?.into_iter().filter(|(name, _)| !name.starts_with('#'));
     Ok(Struct { fields: variables.map(|(name, object)| Ok((name, reader.value(&object, 0)?))).collect::<Result<_>>()? })
 }
@@ -33,16 +36,22 @@ fn class(attributes: &Attributes) -> Option<&str> {
     attributes.get("MATLAB_class")?.as_str()
 }
 
-fn shape(dataset: &Dataset) -> Result<Vec<usize>> {
-    Ok(dataset.shape()?.into_iter().rev().map(|length| length as usize).collect())
-}
-
 struct Reader {
     /// References can form loops, or name one object many times.
     objects_left: usize,
+    /// Chunks that were never written take no room, so a shape can promise any size.
+    elements_left: usize,
 }
 
 impl Reader {
+    /// To be called before a dataset is read.
+    fn shape(&mut self, dataset: &Dataset) -> Result<Vec<usize>> {
+        let shape: Vec<_> = dataset.shape()?.into_iter().rev().map(|length| length as usize).collect();
+        let left = self.elements_left.checked_sub(element_count(&shape));
+        self.elements_left = left.with_context(|| format!("it is too small for an array of shape {shape:?}"))?;
+        Ok(shape)
+    }
+
     fn value(&mut self, object: &Object, depth: usize) -> Result<Value> {
         self.objects_left = self.objects_left.checked_sub(1).context("its references never end")?;
         match object {
@@ -57,7 +66,7 @@ impl Reader {
     }
 
     fn dataset(&mut self, dataset: &Dataset, depth: usize) -> Result<Value> {
-        let (attributes, shape) = (dataset.attrs()?, shape(dataset)?);
+        let (attributes, shape) = (dataset.attrs()?, self.shape(dataset)?);
         if attributes.get("MATLAB_empty").is_some_and(|flag| flag.as_u64() != Some(0)) {
             return Ok(Value::empty());
         }
@@ -75,9 +84,12 @@ impl Reader {
     fn group(&mut self, group: &Group, depth: usize) -> Result<Value> {
         let attributes = group.attrs()?;
         if let Some(rows) = attributes.get("MATLAB_sparse").and_then(AttrValue::as_u64) {
-            let starts = group.dataset("jc")?.read_f64()?;
-            // An array of zeros has neither part.
-            let part = |name| group.dataset(name).map_or(Ok(Vec::new()), |part| part.read_f64());
+            // An array of zeros has neither rows nor values.
+            let mut part = |name| match group.dataset(name) {
+                Ok(part) => self.shape(&part).and_then(|_| Ok(part.read_f64()?)),
+                Err(_) => Ok(Vec::new()),
+            };
+            let starts = part("jc")?;
             let shape = vec![rows as usize, starts.len().saturating_sub(1)];
             return Value::dense_of(shape, &starts, &part("ir")?, &part("data")?);
         }
@@ -91,7 +103,7 @@ impl Reader {
                 Object::Dataset(field)
                     if field.dtype()? == DType::ObjectReference && class(&field.attrs()?).is_none() =>
                 {
-                    array_shape = shape(field)?;
+                    array_shape = self.shape(field)?;
                     self.referenced(field, depth)?
                 }
                 _ => vec![self.value(&object, depth)?],

@@ -12,6 +12,9 @@ use crate::binary::Encoding;
 
 /// How deep cells and structs may nest.
 const DEPTH_LIMIT: usize = 64;
+/// A sparse array is filled in if that takes no more numbers than this for each entry, or than `FILLED_ANYWAY`.
+const FILLED_PER_ENTRY: usize = 1000;
+const FILLED_ANYWAY: usize = 1 << 20;
 
 /// A variable. Shapes are MATLAB's, and the first axis changes fastest.
 #[derive(Clone, Debug)]
@@ -28,7 +31,7 @@ pub enum Value {
         shape: Vec<usize>,
         items: Vec<Struct>,
     },
-    /// Complex numbers, function handles and the like.
+    /// Complex numbers, function handles, sparse arrays too large to fill in, and the like.
     Unsupported,
 }
 
@@ -89,12 +92,16 @@ impl Value {
     /// From compressed columns: each column's first entry, and each entry's row and value.
     fn dense_of(shape: Vec<usize>, starts: &[f64], rows: &[f64], values: &[f64]) -> Result<Self> {
         let count = element_count(&shape);
-        ensure!(shape.len() == 2 && count <= 1 << 27, "a sparse array of shape {shape:?} is over 1 GiB when filled in");
+        ensure!(shape.len() == 2 && starts.len() == shape[1].saturating_add(1), "damaged: a sparse array's shape");
+        if count > (FILLED_PER_ENTRY * values.len()).clamp(FILLED_ANYWAY, 1 << 27) {
+            return Ok(Self::Unsupported);
+        }
+        ensure!(starts.is_sorted(), "damaged: a sparse array's indices");
         let mut dense = vec![0.0; count];
         for (column, span) in starts.windows(2).enumerate() {
             for entry in span[0] as usize..span[1] as usize {
-                let place =
-                    rows.get(entry).and_then(|&row| dense.get_mut((column * shape[0]).checked_add(row as usize)?));
+                let row = rows.get(entry).map(|&row| row as usize).filter(|&row| row < shape[0]);
+                let place = row.map(|row| &mut dense[column * shape[0] + row]);
                 let (place, value) = place.zip(values.get(entry)).context("damaged: a sparse array's indices")?;
                 *place = *value;
             }

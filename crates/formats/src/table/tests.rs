@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::damage::assert_read_or_refused;
 
 const CLEAN: &str = "id\tside\trt\tok\n01\tizquierda é\t0.5\t1\n02\tright\tn/a\t0\n";
 
@@ -25,8 +26,7 @@ fn exports_read_as_the_clean_file() {
     assert_eq!(cleaned("a,b\n1,\"x;y\"\n3\n"), "a\tb\n1\tx;y\n3\tn/a\n");
 }
 
-#[test]
-fn a_workbook_reads_as_the_clean_file() {
+fn workbook() -> Vec<u8> {
     let cell = |place: String, value: &str| match value {
         "" => String::new(),
         "TRUE" | "FALSE" => format!(r#"<c r="{place}" t="b"><v>{}</v></c>"#, u8::from(value == "TRUE")),
@@ -53,10 +53,28 @@ fn a_workbook_reads_as_the_clean_file() {
         archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
         std::io::Write::write_all(&mut archive, content.as_bytes()).unwrap();
     }
-    let bytes = archive.finish().unwrap().into_inner();
+    archive.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_workbook_reads_as_the_clean_file() {
+    let bytes = workbook();
     assert_eq!(cleaned(&bytes), CLEAN);
     assert_eq!(Table::parse_sheet(&bytes, "t", Some("Trials")).unwrap().place(1), "t, line 5");
     assert!(Table::parse_sheet(&bytes, "t", Some("trial")).unwrap_err().to_string().contains("nearest is `Trials`"));
+}
+
+#[test]
+fn damaged_tables_are_read_or_refused() {
+    let excel = "Posner, sesión 1;;;\r\nid;side;rt;ok\r\n01;\"a;b\";0,5;TRUE\r\n;;;\r\n02;right;[1.5];FALSE\r\n";
+    let eprime = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (name, sound) in [("csv", excel.into()), ("txt", eprime), ("xlsx", workbook())] {
+        assert_read_or_refused(name, &sound, |bytes| {
+            let table = Table::parse(&bytes, name)?;
+            table.columns().for_each(|(_, column)| assert_eq!(column.levels().codes.len(), table.len()));
+            table.numbers("rt").map(drop)
+        });
+    }
 }
 
 #[test]
