@@ -189,9 +189,9 @@ impl Folder<'_> {
         fs::remove_dir_all(self.out.join(STAGING)).ok();
         let staged: Vec<_> = files.iter().enumerate().filter(|(_, (_, direct))| !direct).collect();
         let damaged = self.each(&staged, |_, (index, (ResultFile { path, blob }, _))| {
-            let mut copy = self.create(&self.staged(*index), |path| File::create_new(path))?;
-            let mut write = |bytes: &[u8]| {
-                copy.write_all(bytes).with_context(|| format!("cannot write {path} in {}", self.out.display()))
+            let copy = self.create(&self.staged(*index), |path| File::create_new(path))?;
+            let write = |bytes: &[u8]| {
+                (&copy).write_all(bytes).with_context(|| format!("cannot write {path} in {}", self.out.display()))
             };
             if let Home::Inline(bytes) = &blob.home {
                 return write(bytes).map(|()| None);
@@ -199,6 +199,9 @@ impl Folder<'_> {
             for number in 0..blob.size.div_ceil(PIECE) {
                 let Some(bytes) = pieces(blob, number)? else { return Ok(Some(blob.digest)) };
                 write(&bytes)?;
+                if blob.size > PIECE {
+                    write_behind(&copy);
+                }
             }
             Ok(None)
         });
@@ -228,5 +231,15 @@ impl Folder<'_> {
             _ => Err(error),
         });
         made.with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Starts writing a large file to disk, and frees the cache of what has arrived there. Its next pieces then reuse that
+/// memory, which is several times faster than fresh memory in a virtual machine and pushes no input out of the cache.
+fn write_behind(_file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it is only advice, about a descriptor that is open.
+    unsafe {
+        libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(_file), 0, 0, libc::POSIX_FADV_DONTNEED);
     }
 }
