@@ -1,5 +1,6 @@
 //! What the steps of every area do with tables.
 
+mod letter_case;
 mod nuisance;
 mod participants;
 mod rows;
@@ -29,7 +30,9 @@ pub const TABLE_MEMORY: u64 = 6;
 /// Reads an input as a table. For a workbook, `file#sheet` picks the sheet.
 pub fn read_table(io: &Io, file: &File) -> Result<Table> {
     Table::check_size(file.blob.size, &file.shown)?;
-    Table::parse_sheet(&io.read(file)?, &file.shown, file.variable.as_deref())
+    let table = Table::parse_sheet(&io.read(file)?, &file.shown, file.variable.as_deref())?;
+    letter_case::warnings(&table).for_each(|warning| io.warn(warning));
+    Ok(table)
 }
 
 pub fn area() -> Area {

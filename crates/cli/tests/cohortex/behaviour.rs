@@ -104,6 +104,14 @@ fn mistakes_in_models_and_data_are_named() {
     }
 }
 
+#[test]
+fn a_condition_in_two_letter_cases_is_pointed_out() {
+    let lab = Lab::new("[step.a]\nuse = \"behaviour.summary\"\nevents = \"{subject}.csv\"\nby = \"side\"");
+    let ran = lab.write("1.csv", "side,letter\nleft,a\nright,A\nLeft,a\n").run();
+    let ran = ran.exits(0, &["1.csv, line 4: `Left` and `left` in column `side`"]);
+    assert!(!ran.stderr.contains("`letter`"));
+}
+
 /// The expected values are SciPy's, and for F the textbook's sums of squares.
 #[test]
 fn tests_join_measures_by_subject_and_name_who_lacks_one() {
