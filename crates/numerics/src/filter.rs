@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use crate::lanes::Lanes;
-use crate::vectorised;
+use crate::vectorised_512;
 
 /// Rows of samples must hold a multiple of this many channels.
 pub const STRIP: usize = 8;
@@ -93,7 +93,7 @@ impl<'a> Cascade<'a> {
 
     fn run<const BACKWARD: bool>(&mut self, rows: &mut [f32]) {
         let (strips, mut rest) = (self.states.len() / self.sections.len(), rows.as_chunks_mut::<STRIP>().0);
-        vectorised!(while !rest.is_empty() {
+        vectorised_512!(while !rest.is_empty() {
             let count = if rest.len() >= TOGETHER * strips { TOGETHER } else { 1 };
             let next = if BACKWARD {
                 rest.split_off_mut(rest.len() - count * strips..)

@@ -13,7 +13,37 @@ pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     pulp::Arch::new().dispatch(body)
 }
 
-/// Evaluates an expression with the widest instructions that this processor has. It captures by `move`.
+#[doc(hidden)]
+#[inline(always)]
+pub fn dispatch_512<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512vl,avx512bw,avx512dq")]
+        fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx512vl") && has!("avx512bw") && has!("avx512dq") {
+            // SAFETY: the processor has those instructions.
+            return unsafe { with_avx512(body) };
+        }
+    }
+    dispatch(body)
+}
+
+/// As [`vectorised!`](crate::vectorised), but with AVX-512 where there is one. Measure before using it: the compiler
+/// then turns some loops over [`Lanes`] into gathers, which are several times slower.
+#[macro_export]
+macro_rules! vectorised_512 {
+    ($body:expr) => {
+        $crate::lanes::dispatch_512(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+
+/// Evaluates an expression with this processor's vector instructions, up to AVX2. It captures by `move`.
 #[macro_export]
 macro_rules! vectorised {
     ($body:expr) => {

@@ -1,7 +1,7 @@
 //! The posterior over a learner's parameters, with the response model's at their best.
 
 use cohortex_numerics::optimise::Point;
-use cohortex_numerics::vectorised;
+use cohortex_numerics::{vectorised, vectorised_512};
 
 use super::choice;
 use super::dual::{Dual, all};
@@ -88,13 +88,13 @@ impl<'a> Posterior<'a> {
         let (learner, response, priors) = (model.learner, model.response, &model.responding.0[..]);
         let mut expectations = Vec::with_capacity(session.outcomes.len());
         let (values, p, outcomes, responses) = (&values, &mut expectations, &session.outcomes, &session.responses);
-        let health = vectorised!(filter(learner, values, outcomes, p));
+        let health = vectorised_512!(filter(learner, values, outcomes, p));
         let Some(health) = health else { return Profile::new(Dual::constant(all(f64::NAN))) };
         let p = &mut expectations[..];
         let mut profile = match response {
-            Response::Ideal => vectorised!(score_inputs(responses, p)),
-            _ if response.is_speed() => vectorised!(speeds.profile(response, priors, p)),
-            _ => vectorised!(choice::profile(response, &priors[0], responses, p, guesses, negligible)),
+            Response::Ideal => vectorised_512!(score_inputs(responses, p)),
+            _ if response.is_speed() => vectorised_512!(speeds.profile(response, priors, p)),
+            _ => vectorised_512!(choice::profile(response, &priors[0], responses, p, guesses, negligible)),
         };
         profile.log_joint += health;
         profile

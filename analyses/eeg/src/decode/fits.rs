@@ -3,7 +3,7 @@
 //! A fit that has converged stands still while the others go on, so its result does not depend on them.
 
 use cohortex_numerics::elementary::exp_f32;
-use cohortex_numerics::vectorised;
+use cohortex_numerics::{vectorised, vectorised_512};
 
 use super::design::Design;
 use super::packed::{Packed, TILE, dot, tile_product};
@@ -75,7 +75,7 @@ impl<'a> Fits<'a> {
         let offset = self.design.offset() as f32;
         let given = self.signs.iter().zip(&self.values).zip(&self.change);
         let trials = given.zip(self.residuals.iter_mut().zip(&mut self.curvatures));
-        vectorised!({
+        vectorised_512!({
             let mut slope = Wide::default();
             for (((&sign, &value), &change), (residual, curvature)) in trials {
                 let margin = sign * (change.mul_add(-length, value) + offset);
@@ -219,20 +219,22 @@ impl<'a> Fits<'a> {
 
     /// After [`newton`](Self::newton): each trial's `x·weights`, one Newton step toward the fit without it.
     pub fn held_out_in_one_step(&self, out: &mut [Wide]) {
-        vectorised!(for ((tile, out), first) in self.x.tiles().zip(out.chunks_mut(TILE)).zip((0..).step_by(TILE)) {
-            let (mut leverages, mut rows) = ([Wide::default(); TILE], &self.inverse_root[..]);
-            for length in 1..=tile.len() {
-                let row;
-                (row, rows) = rows.split_at(length);
-                for (leverage, part) in leverages.iter_mut().zip(&tile_product(tile, row)) {
-                    *leverage = part.mul_add(*part, *leverage);
+        vectorised_512!(
+            for ((tile, out), first) in self.x.tiles().zip(out.chunks_mut(TILE)).zip((0..).step_by(TILE)) {
+                let (mut leverages, mut rows) = ([Wide::default(); TILE], &self.inverse_root[..]);
+                for length in 1..=tile.len() {
+                    let row;
+                    (row, rows) = rows.split_at(length);
+                    for (leverage, part) in leverages.iter_mut().zip(&tile_product(tile, row)) {
+                        *leverage = part.mul_add(*part, *leverage);
+                    }
+                }
+                for ((out, &leverage), trial) in out.iter_mut().zip(&leverages).zip(first..) {
+                    let others = Wide::splat(1.0) - self.curvatures[trial] * leverage;
+                    *out = self.values[trial] + leverage * self.residuals[trial] / others;
                 }
             }
-            for ((out, &leverage), trial) in out.iter_mut().zip(&leverages).zip(first..) {
-                let others = Wide::splat(1.0) - self.curvatures[trial] * leverage;
-                *out = self.values[trial] + leverage * self.residuals[trial] / others;
-            }
-        });
+        );
     }
 }
 

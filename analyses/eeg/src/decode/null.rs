@@ -15,8 +15,8 @@ use crate::sorting::{LANES, Network};
 const AUDITED: u64 = 8;
 const GAP_LIMIT: f64 = 0.001;
 
-/// The multiplications of one task, which take about a fifth of a second.
-const BLOCK_WORK: usize = 6_000_000_000;
+/// The multiplications of one task, which take about a tenth of a second.
+const BLOCK_WORK: usize = 3_000_000_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Shuffles {

@@ -3,7 +3,7 @@
 //! One window's matrix meets thousands of vectors, so it is laid out for the registers once. A library's product
 //! would do that on every call, and does not promise that a vector's result is the same beside any others.
 
-use cohortex_numerics::vectorised;
+use cohortex_numerics::vectorised_512;
 
 use crate::sorting::Wide;
 
@@ -40,7 +40,7 @@ impl Packed {
     /// The first rows of the product, as many as `out` has.
     pub fn times(&self, vectors: &[Wide], out: &mut [Wide]) {
         assert_eq!(vectors.len(), self.columns);
-        vectorised!({
+        vectorised_512!({
             let ((whole, rest), mut tiles) = (out.as_chunks_mut::<TILE>(), self.tiles());
             for (out, tile) in whole.iter_mut().zip(&mut tiles) {
                 *out = tile_product(tile, vectors);

@@ -7,6 +7,8 @@ use crate::figures::many_lines;
 
 const TITLE: &str = "Trials kept and dropped";
 const CAPTION: &str = "`where`: not selected. `edge`: not wholly inside the data. `amplitude`: over a limit.";
+/// The dropped trials from which a channel is worth a look.
+const SUSPECT: usize = 5;
 const COLOURS: [Colour; 4] = [Colour::Series(0), Colour::Muted, Colour::Series(2), Colour::Series(1)];
 
 fn bars(heights: impl Iterator<Item = (usize, usize)>) -> Mark {
@@ -20,7 +22,7 @@ pub fn subject(io: &Io, axes: &Axes, counts: Counts, blamed: &[usize], sum: &[f3
     let plot = Plot { x: Axis::default().categories(FATES), y: Axis::new("Events"), layers: layers.collect() };
     io.show(&Figure::new(TITLE, Content::Plot(plot)).caption(CAPTION).source("trials.tsv"));
 
-    if blamed.iter().any(|&trials| trials > 0) {
+    if blamed.iter().any(|&trials| trials >= SUSPECT) {
         let mut worst: Vec<_> = axes.channels.iter().zip(blamed).filter(|(_, trials)| **trials > 0).collect();
         worst.sort_by_key(|&(_, trials)| std::cmp::Reverse(trials));
         worst.truncate(12);

@@ -93,11 +93,7 @@ impl Spectrum {
         let (frequencies, densities): (Vec<_>, Vec<_>) =
             self.periodogram.frequencies().zip(self.periodogram.power.iter().map(density)).skip(1).unzip();
         // Far below any amplifier's noise, the filters' stop bands would take up the whole axis.
-        let decibels = thinned(&densities)
-            .iter()
-            .map(|density| 10.0 * density.log10())
-            .map(|level| if level > -50.0 { level } else { f32::NAN })
-            .collect();
+        let decibels = thinned(&densities).iter().map(|density| (10.0 * density.log10()).max(-50.0)).collect();
         Layer::new(name, colour, Mark::Line { x: thinned(&frequencies), y: decibels })
     }
 }

@@ -82,7 +82,7 @@ impl Ica {
             (title, components.maps.row(row).iter().map(|x| (x / largest) as f32).collect())
         };
         let maps = (0..count).filter(|&row| row < MAPS || removed[row]).map(map).collect();
-        let figure = Figure::new("ICA maps", scalp::maps(&mixing.eeg_sites(), maps, "Share of the peak"));
+        let figure = Figure::new("ICA maps", scalp::maps(&mixing.eeg_sites(), maps, "Weight"));
         io.show(
             &figure
                 .caption("The largest components and those removed. `ica_remove` and `ica_keep` take these numbers.")

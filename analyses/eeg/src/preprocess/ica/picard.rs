@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use cohortex_numerics::elementary::exp_f32;
 use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::linalg::{Lu, Matrix, View, add_product, set_product};
-use cohortex_numerics::vectorised;
+use cohortex_numerics::vectorised_512;
 
 use crate::preprocess::signal::BLOCK;
 use crate::sorting::{LANES, Wide};
@@ -17,8 +17,8 @@ const ROUNDS: usize = 300;
 const REMEMBERED: usize = 7;
 /// The least curvature that the preconditioner assumes.
 const FLOOR: f64 = 0.01;
-/// A first fit uses every so-many-th sample: primes, which no usual rate and mains frequency are in step with.
-const STRIDES: [usize; 4] = [31, 17, 7, 3];
+/// Rough fits use every so-many-th sample: primes, which no usual rate and mains frequency are in step with.
+const STRIDES: [usize; 3] = [47, 13, 3];
 
 /// Whitened data in blocks of components × [`BLOCK`] samples. A run's last block ends in zeros, which add nothing.
 pub struct Whitened {
@@ -51,12 +51,12 @@ pub struct Unmixing {
 
 pub fn unmix(data: &Whitened) -> Unmixing {
     let mut state = State { matrix: Matrix::identity(data.components), signs: vec![1.0; data.components] };
-    // Neighbouring samples are much alike, so a fit on a few of them ends near the fit on all.
-    let enough = (20 * data.components * data.components).max(5_000);
-    if let Some(stride) = STRIDES.into_iter().find(|stride| data.samples / stride >= enough) {
-        state.descend(&data.every(stride));
+    // Neighbouring samples are much alike, so a fit on a few of them ends near the fit on more.
+    let enough = (5 * data.components * data.components).max(5_000);
+    for stride in STRIDES.into_iter().filter(|stride| data.samples / stride >= enough) {
+        state.descend(&data.every(stride), 0.5);
     }
-    let has_converged = state.descend(data);
+    let has_converged = state.descend(data, 0.1);
     Unmixing { matrix: state.matrix, has_converged }
 }
 
@@ -77,9 +77,9 @@ struct Point {
 }
 
 impl State {
-    fn descend(&mut self, data: &Whitened) -> bool {
-        // A tenth of the gradient's own sampling error.
-        let tolerance = (0.1 / (data.samples as f64).sqrt()).max(5e-5);
+    /// Until the gradient is within this share of its own sampling error.
+    fn descend(&mut self, data: &Whitened, share: f64) -> bool {
+        let tolerance = (share / (data.samples as f64).sqrt()).max(5e-5);
         let (mut point, mut history) = (evaluate(data, &self.matrix, &self.signs), VecDeque::new());
         for round in 0..ROUNDS {
             // A Gaussian source has no sign that suits it, and would change for ever.
@@ -203,7 +203,7 @@ fn evaluate(data: &Whitened, matrix: &Matrix, signs: &[f32]) -> Point {
 /// For one block of a source y, writes ψ(y) = y ± tanh y, ψ′(y) and y², and adds to its sums.
 fn score(source: &[f32], sign: f32, [scores, slopes, squares]: [&mut [f32]; 3], sums: &mut Sums) {
     let outputs = scores.as_chunks_mut().0.iter_mut().zip(slopes.as_chunks_mut().0).zip(squares.as_chunks_mut().0);
-    vectorised!({
+    vectorised_512!({
         let (mut sizes, mut tanh_squares, mut own_squares, mut products) = <(Wide, Wide, Wide, Wide)>::default();
         // log cosh y = |y| + log((1 + e^(−2|y|))/2), and a product of those factors takes one logarithm.
         let mut factors = Wide::splat(1.0);
