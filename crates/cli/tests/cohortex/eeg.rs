@@ -46,33 +46,31 @@ fn array(lab: &Lab, path: &str) -> Array<f32> {
 }
 
 #[test]
-fn decoding_finds_faces_only_after_they_appear() {
+fn decoding_finds_faces_only_at_the_planted_wave() {
     let decode = r#"
         [step.decode]
         use = "eeg.decode"
         epochs = "@epochs"
         target = "category == 'face'"
         by = "half"
-        times = [-0.05, 0.45]
-        every = 0.125
-        hdca = { both = [0.2, 0.45] }
+        times = [0.03, 0.31]
+        every = 0.14
+        hdca = { both = [0.17, 0.31] }
         permutations = 99
     "#;
-    let lab = faces(4, &[EPOCHS, decode]);
+    let lab = faces(12, &[EPOCHS, decode]);
     lab.run().ok();
-    assert_eq!(numbers(&lab, "decode/group/late_auc.tsv", "time"), [-0.05, 0.075, 0.2, 0.325, 0.45]);
+    assert_eq!(numbers(&lab, "decode/group/late_auc.tsv", "time"), [0.03, 0.17, 0.31]);
     let p = numbers(&lab, "decode/group/late_auc.tsv", "p_fwe");
-    assert!(p[0] > 0.05 && p[1] > 0.05 && p[4] == 0.01, "{p:?}");
-    assert!(numbers(&lab, "decode/group/early_hdca.tsv", "auc")[0] > 0.65);
+    assert!(p[0] > 0.05 && p[1] == 0.01 && p[2] > 0.05, "{p:?}");
+    assert!(numbers(&lab, "decode/group/early_hdca.tsv", "auc")[0] > 0.6);
 
-    // Flipped scores are mostly positive, and exist exactly for the kept trials.
-    let (scores, kept) =
-        (numbers(&lab, "decode/sub-1/run-1_events.tsv", "both"), numbers(&lab, "epochs/sub-1/trials.tsv", "kept"));
-    assert!(kept.contains(&0.0) && scores.iter().zip(&kept).all(|(score, &kept)| score.is_nan() == (kept == 0.0)));
-    assert!(
-        scores.iter().filter(|&&score| score > 0.0).count()
-            > 3 * scores.iter().filter(|&&score| score < 0.0).count() / 2
-    );
+    // Scores exist exactly for the kept trials. Flipped ones are mostly positive.
+    let scores = |subject| numbers(&lab, &format!("decode/sub-{subject}/run-1_events.tsv"), "both");
+    let kept = numbers(&lab, "epochs/sub-1/trials.tsv", "kept");
+    assert!(kept.contains(&0.0) && scores(1).iter().zip(&kept).all(|(score, &kept)| score.is_nan() == (kept == 0.0)));
+    let signs: Vec<_> = (1..=12).flat_map(scores).filter(|score| !score.is_nan()).map(f64::signum).collect();
+    assert!(signs.iter().sum::<f64>() > 0.1 * signs.len() as f64);
 
     let fewer = array(&lab, "decode/sub-2/late_null.npy");
     lab.edit("study.toml", "permutations = 99", "permutations = 150").run().ok();
@@ -194,14 +192,16 @@ fn bad_input_is_refused_with_its_file_and_cause() {
 #[test]
 fn the_gomez_demo_finds_what_was_planted_and_nothing_else() {
     let lab = Lab::new("");
-    lab.cohortex("demo gomez2019 --subjects 10 --out out").ok();
-    let best = |name: &str| {
+    lab.cohortex("demo gomez2019 --out out").ok();
+    // Each significant cluster's sign, and whether it spans the planted waves' peak.
+    let found = |name: &str| {
         let clusters = table(&lab, &format!("results/{name}_clusters.tsv"));
-        ["mass", "start", "end", "p"].map(|column| clusters.numbers(column).unwrap()[0])
+        let [mass, start, end, p] = ["mass", "start", "end", "p"].map(|column| clusters.numbers(column).unwrap());
+        let significant = (0..p.len()).filter(|&row| p[row] <= 0.05);
+        significant.map(|row| (mass[row].signum(), start[row] < 0.45 && end[row] > 0.46)).collect::<Vec<_>>()
     };
-    for (name, sign) in [("expectation/group/prior_expectation", -1.0), ("surprise/group/surprise", 1.0)] {
-        let [mass, start, end, p] = best(name);
-        assert!(mass * sign > 0.0 && (0.2..0.45).contains(&start) && end > 0.46 && p < 0.05, "{name}");
-    }
-    assert!(best("expectation/group/unrelated")[3] > 0.05 && best("surprise/group/unrelated")[3] > 0.05);
+    assert_eq!(found("expectation/group/prior_expectation"), [(-1.0, true)]);
+    assert_eq!(found("surprise/group/surprise"), [(1.0, true)]);
+    assert_eq!(found("validity/group/effect"), [(1.0, true)]);
+    assert_eq!([found("expectation/group/unrelated"), found("surprise/group/unrelated")], [[], []]);
 }
