@@ -6,8 +6,8 @@ use crate::activation::{Kernel, Maps};
 use crate::mask::Mask;
 
 pub struct Ranks {
-    /// For each kernel, its values from 0 upwards. Single precision joins those that differ only by rounding.
-    levels: Vec<Vec<f32>>,
+    /// For each kernel.
+    levels: Vec<Levels>,
     kernel_of: Vec<u32>,
     /// For each experiment and level, the mean rank less that of the zeros.
     ranks: Vec<Vec<f32>>,
@@ -16,12 +16,12 @@ pub struct Ranks {
 impl Ranks {
     pub fn new(mask: &Mask, maps: &mut Maps<f64>) -> Self {
         let mut ranks = Self {
-            levels: maps.kernels().iter().map(levels).collect(),
+            levels: maps.kernels().iter().map(Levels::new).collect(),
             kernel_of: maps.kernel_of().into(),
             ranks: vec![],
         };
         let mut counts: Vec<_> =
-            ranks.kernel_of.iter().map(|&kernel| vec![0u32; ranks.levels[kernel as usize].len()]).collect();
+            ranks.kernel_of.iter().map(|&kernel| vec![0u32; ranks.levels[kernel as usize].values.len()]).collect();
         let (lookup, tally) = (&ranks, &mut counts);
         vectorised!(for (cell, lanes) in mask.cells() {
             maps.in_cell(cell, |experiment, map| {
@@ -45,7 +45,7 @@ impl Ranks {
 
     #[inline(always)]
     fn level(&self, experiment: usize, value: f32) -> usize {
-        self.levels[self.kernel_of[experiment] as usize].partition_point(|&level| level < value)
+        self.levels[self.kernel_of[experiment] as usize].place(value)
     }
 
     #[inline(always)]
@@ -54,11 +54,40 @@ impl Ranks {
     }
 }
 
-fn levels(kernel: &Kernel) -> Vec<f32> {
-    let [x, y, z] = &kernel.profiles;
-    let products = x.iter().flat_map(|x| y.iter().flat_map(move |y| z.iter().map(move |z| (x * y * z) as f32)));
-    let mut levels: Vec<_> = products.chain([0.0]).collect();
-    levels.sort_unstable_by(f32::total_cmp);
-    levels.dedup();
-    levels
+/// A kernel's values.
+struct Levels {
+    /// From 0 upwards. Single precision joins those that differ only by rounding.
+    values: Vec<f32>,
+    /// The [`stretch`] below that of the least value above 0.
+    lowest: usize,
+    /// For each stretch from `lowest` on, its first value. Most have only one, so a search seldom goes further.
+    firsts: Vec<u32>,
+}
+
+/// Which thirty-second of which octave a value lies in.
+#[inline(always)]
+fn stretch(value: f32) -> usize {
+    (value.to_bits() >> 18) as usize
+}
+
+impl Levels {
+    fn new(kernel: &Kernel) -> Self {
+        let [x, y, z] = &kernel.profiles;
+        let products = x.iter().flat_map(|x| y.iter().flat_map(move |y| z.iter().map(move |z| (x * y * z) as f32)));
+        let mut values: Vec<_> = products.chain([0.0]).collect();
+        values.sort_unstable_by(f32::total_cmp);
+        values.dedup();
+        let (lowest, highest) = (stretch(values[1]).saturating_sub(1), stretch(values[values.len() - 1]));
+        let first = |own| values.partition_point(|&value| stretch(value).max(lowest) < own) as u32;
+        Self { firsts: (lowest..=highest).map(first).collect(), values, lowest }
+    }
+
+    #[inline(always)]
+    fn place(&self, value: f32) -> usize {
+        let mut place = self.firsts[stretch(value).saturating_sub(self.lowest)] as usize;
+        while self.values[place] < value {
+            place += 1;
+        }
+        place
+    }
 }
