@@ -5,11 +5,10 @@ use std::ops::Range;
 use cohortex_formats::expr::Expr;
 use cohortex_formats::table::Table;
 use cohortex_task::{Cx, Io, Labels, Later, Matches, Result, bail, ensure};
-use cohortex_toolkit::{TABLE_MEMORY, TrialMatches, Trials, add_labels};
+use cohortex_toolkit::{RunTable, TABLE_MEMORY, TrialMatches, Trials, add_labels};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::run_table::RunTable;
 use crate::series::Series;
 
 /// Onset and duration, from the run's first volume.

@@ -5,7 +5,6 @@ mod drawing;
 mod events;
 mod mds;
 mod peb;
-mod run_table;
 mod series;
 pub mod simulate;
 

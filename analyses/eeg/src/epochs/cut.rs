@@ -9,8 +9,8 @@ use cohortex_formats::npy;
 use cohortex_formats::table::{Column, Table};
 use cohortex_numerics::lanes::Lanes;
 use cohortex_numerics::vectorised;
-use cohortex_task::{Blob, Cx, File, Io, Job, Label, Labels, Later, Matches, Needs, Result, bail, ensure};
-use cohortex_toolkit::read_table;
+use cohortex_task::{Blob, Cx, Io, Job, Labels, Matches, Needs, Result, bail, ensure};
+use cohortex_toolkit::RunTable;
 use serde::{Deserialize, Serialize};
 
 use super::figures;
@@ -35,45 +35,20 @@ pub struct Run {
     /// Without the subject.
     labels: Labels,
     recording: Stored,
-    events: Option<Later<File>>,
-    /// The labels that the events' file is not named by, as column and value. If it has that column, it holds the
-    /// events of others too.
-    shared_by: Vec<(String, Label)>,
+    events: Option<RunTable>,
 }
 
 impl Run {
     pub fn find(cx: &Cx, recording: &Matches, events: Option<&Matches>, electrodes: Option<&Matches>) -> Result<Self> {
-        let (own, events) = (cx.labels(), events.map(|events| cx.source(events)).transpose()?);
-        let named = events.as_ref().map_or(own, |events| &events.labels);
-        let labels = [
-            ("subject", &own.subject, &named.subject),
-            ("session", &own.session, &named.session),
-            ("run", &own.run, &named.run),
-        ];
-        let unnamed = labels.into_iter().filter(|(.., named)| named.is_none());
         Ok(Self {
-            labels: Labels { subject: None, ..own.clone() },
+            labels: Labels { subject: None, ..cx.labels().clone() },
             recording: Stored::find(cx, recording, electrodes)?,
-            shared_by: unnamed.filter_map(|(column, own, _)| Some((column.into(), own.clone()?))).collect(),
-            events: events.as_ref().map(|events| events.file()),
+            events: events.map(|events| RunTable::of(cx, events)).transpose()?,
         })
     }
 
     fn events(&self, io: &Io, recording: &Recording) -> Result<Table> {
-        let Some(file) = &self.events else { return Ok(recording.markers.clone()) };
-        let mut events = read_table(io, file)?;
-        for (column, own) in &self.shared_by {
-            let is_own = |cell: &str| {
-                let cell = if column == "subject" { Label::subject(cell) } else { cell.into() };
-                cell.same_number(own) || (column == "run" && Some(cell) == self.labels.run_id())
-            };
-            if let Some(cells) = events.column(column).ok().filter(|cells| cells.levels().names.len() > 1) {
-                let rows: Vec<_> = (0..cells.len()).filter(|&row| is_own(cells.get(row))).collect();
-                ensure!(!rows.is_empty(), "{file} has no row whose `{column}` is {own}");
-                events = events.take(&rows);
-            }
-        }
-        Ok(events)
+        self.events.as_ref().map_or_else(|| Ok(recording.markers.clone()), |events| events.read(io))
     }
 
     /// The events with `session`, `run` and `row`. Without runs, the events' own `run` stays.

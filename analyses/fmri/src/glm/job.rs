@@ -7,7 +7,7 @@ use cohortex_formats::nifti::Header;
 use cohortex_formats::table::{Column, Table};
 use cohortex_numerics::cluster::{Connectivity, Lattice};
 use cohortex_task::{Blob, Context, File, Io, Job, Labels, Later, Needs, Result, ensure};
-use cohortex_toolkit::{Trials, add_labels, confounds, cosines, read_table};
+use cohortex_toolkit::{RunTable, Trials, add_labels, confounds, cosines, read_table};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ pub struct Run {
     /// Without the subject.
     pub labels: Labels,
     pub bold: Bold,
-    pub events: Later<File>,
+    pub events: RunTable,
     pub confounds: Option<Later<File>>,
 }
 
@@ -111,12 +111,12 @@ impl FirstLevel {
     fn events(&self, io: &Io) -> Result<(Table, Vec<Range<usize>>)> {
         let (mut tables, mut rows, mut count) = (Vec::new(), Vec::new(), 0);
         for run in &self.runs {
-            let mut table = read_table(io, &run.events)?;
+            let mut table = run.events.read(io)?;
             let shared_by_runs = run.labels.run.is_some() && table.column("run").is_ok_and(has_several_values);
             ensure!(
                 !shared_by_runs,
                 "{} holds several values of `run`; give a file of events for each run",
-                run.events
+                run.events.file
             );
             add_labels(&mut table, &run.labels);
             rows.push(count..count + table.len());
@@ -150,7 +150,7 @@ impl FirstLevel {
         let end = timing.start + volumes as f64 * timing.tr;
         let onsets = || regressors.iter().flat_map(|(_, events)| events).map(|event| event.onset);
         let late = onsets().filter(|&onset| onset > end).count();
-        let overrun = format!("{}: {late} onsets lie after {} ends at {end} s", run.events, series.name);
+        let overrun = format!("{}: {late} onsets lie after {} ends at {end} s", run.events.file, series.name);
         ensure!(2 * late <= onsets().count(), "{overrun}; are they in seconds, and is the repetition time right?");
         if late > 0 {
             io.warn(overrun);

@@ -13,7 +13,7 @@ mod sums;
 mod tests;
 
 use cohortex_task::{Cx, Input, Jobs, Kind, Labels, Later, List, Publication, Result, Step, invalid, suggestion};
-use cohortex_toolkit::{TrialInputs, Trials};
+use cohortex_toolkit::{RunTable, TrialInputs, Trials};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -192,7 +192,7 @@ impl Step for Glm {
                 Ok(Run {
                     labels: Labels { subject: None, ..cx.labels().clone() },
                     bold: Bold::of(&cx.source(&bold)?, self.tr, self.start_time)?,
-                    events: cx.source(&events)?.file(),
+                    events: RunTable::of(cx, &events)?,
                     confounds: confounds.as_ref().map(|matches| cx.source(matches)).transpose()?.map(|one| one.file()),
                 })
             };

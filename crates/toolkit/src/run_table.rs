@@ -4,7 +4,7 @@ use cohortex_formats::table::Table;
 use cohortex_task::{Cx, File, Io, Label, Labels, Later, Matches, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use cohortex_toolkit::read_table;
+use crate::read_table;
 
 /// A job's field. Where the file serves several subjects, sessions or runs, and a column tells them apart, it reads
 /// as this run's rows.
