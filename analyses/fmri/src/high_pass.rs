@@ -1,5 +1,7 @@
 //! Filters that take slow drifts out of a series and keep its mean.
 
+use std::ops::Range;
+
 use cohortex_numerics::linalg::{Matrix, Real, View, ViewMut, add_product, product};
 use cohortex_task::Result;
 use cohortex_toolkit::{Metadata, cosines};
@@ -40,55 +42,89 @@ impl HighPass {
                 let basis = cosines(volumes, tr, self.cutoff);
                 let weights = Matrix::new(basis.len(), volumes, basis.concat());
                 let shapes = weights.t().to_matrix().map(|value| 2.0 * value / volumes as f64);
-                Drift { weights, shapes: Some(shapes) }
+                Drift { weights, shapes, bands: Vec::new() }
             }
             HighPassFilter::RunningLine => {
-                let mut weights = running_line(volumes, 0.5 / (tr * self.cutoff));
-                let means: Vec<f64> = (0..volumes).map(|j| weights.column(j).sum::<f64>() / volumes as f64).collect();
-                (0..volumes).for_each(|row| subtract(weights.row_mut(row), 1.0, &means));
-                Drift { weights, shapes: None }
+                let (bands, mut weights) = (running_line(volumes, 0.5 / (tr * self.cutoff)), Matrix::zeros(1, volumes));
+                for Band { inputs, weights: own, .. } in &bands {
+                    (0..own.rows())
+                        .for_each(|row| subtract(&mut weights.row_mut(0)[inputs.clone()], 1.0, own.row(row)));
+                }
+                // Less the lines' mean.
+                Drift { weights, shapes: Matrix::new(volumes, 1, vec![1.0 / volumes as f64; volumes]), bands }
             }
         }
     }
 }
 
-/// A series' drift is `weights` times the series, and then `shapes` times that. It has mean 0, and a constant has none.
+/// A series' drift is `shapes` times `weights` times the series, plus the bands' part. It has mean 0, and a constant
+/// has none.
 pub struct Drift<T = f64> {
     weights: Matrix<T>,
-    shapes: Option<Matrix<T>>,
+    shapes: Matrix<T>,
+    bands: Vec<Band<T>>,
+}
+
+/// A few consecutive volumes as weighted sums of those around them.
+struct Band<T> {
+    outputs: Range<usize>,
+    inputs: Range<usize>,
+    weights: Matrix<T>,
 }
 
 impl<T: Real> Drift<T> {
-    /// Adds `factor` times the drift of `series` to `target`. Both have a row for each volume.
-    pub fn add_to(&self, target: ViewMut<T>, factor: T, series: View<T>) {
-        match &self.shapes {
-            _ if self.weights.rows() == 0 => {}
-            Some(shapes) => add_product(target, factor, shapes, &product(&self.weights, series)),
-            None => add_product(target, factor, &self.weights, series),
+    /// Adds `factor` times the drift of `series`, which has a row for each volume, to rows that lie `stride` apart.
+    pub fn add_to(&self, target: &mut [T], stride: usize, factor: T, series: View<T>) {
+        let (volumes, width) = (series.rows(), series.columns());
+        if self.weights.rows() > 0 {
+            let all = ViewMut::strided(target, volumes, width, stride);
+            add_product(all, factor, &self.shapes, &product(&self.weights, series));
+        }
+        for Band { outputs, inputs, weights } in &self.bands {
+            let rows = ViewMut::strided(&mut target[outputs.start * stride..], outputs.len(), width, stride);
+            add_product(rows, factor, weights, series.block(inputs.clone(), 0..width));
         }
     }
 }
 
-/// Row i gives the value at volume i of the line fitted around it.
-fn running_line(volumes: usize, sigma: f64) -> Matrix {
-    let (reach, mut lines) = (((3.0 * sigma + 1e-9) as usize).clamp(1, volumes), Matrix::zeros(volumes, volumes));
-    for centre in 0..volumes {
-        let window = centre.saturating_sub(reach)..volumes.min(centre + reach + 1);
-        let offsets = window.clone().map(|volume| volume as f64 - centre as f64);
-        let weights: Vec<(f64, f64)> = offsets.map(|x| (x, (-0.5 * (x / sigma).powi(2)).exp())).collect();
-        let [total, first, second] = [0, 1, 2].map(|power| weights.iter().map(|(x, w)| w * x.powi(power)).sum::<f64>());
-        for (entry, (x, weight)) in lines.row_mut(centre)[window].iter_mut().zip(weights) {
-            *entry = weight * (second - first * x) / (total * second - first * first);
+/// The value at each volume of the line fitted around it.
+fn running_line(volumes: usize, sigma: f64) -> Vec<Band<f64>> {
+    const BAND: usize = 64;
+    let reach = ((3.0 * sigma + 1e-9) as usize).clamp(1, volumes);
+    let around = |centres: Range<usize>| centres.start.saturating_sub(reach)..volumes.min(centres.end + reach);
+    let band = |first: usize| {
+        let outputs = first..volumes.min(first + BAND);
+        let inputs = around(outputs.clone());
+        let mut lines = Matrix::zeros(outputs.len(), inputs.len());
+        for (row, centre) in outputs.clone().enumerate() {
+            let window = around(centre..centre + 1);
+            let offsets = window.clone().map(|volume| volume as f64 - centre as f64);
+            let weights: Vec<(f64, f64)> = offsets.map(|x| (x, (-0.5 * (x / sigma).powi(2)).exp())).collect();
+            let [total, first, second] =
+                [0, 1, 2].map(|power| weights.iter().map(|(x, w)| w * x.powi(power)).sum::<f64>());
+            for (entry, (x, weight)) in lines.row_mut(row)[window.start - inputs.start..].iter_mut().zip(weights) {
+                *entry = weight * (second - first * x) / (total * second - first * first);
+            }
         }
-    }
-    lines
+        Band { outputs, inputs, weights: lines }
+    };
+    (0..volumes).step_by(BAND).map(band).collect()
 }
 
 /// Filters volumes that lie end to end.
 pub fn remove_drift(drift: &Drift, series: &mut [f32]) {
     const TILE: usize = 256;
     let (single, volumes) = (|matrix: &Matrix| matrix.map(|value| value as f32), drift.weights.columns());
-    let drift = Drift { weights: single(&drift.weights), shapes: drift.shapes.as_ref().map(single) };
+    let band = |Band { outputs, inputs, weights }: &Band<f64>| Band {
+        outputs: outputs.clone(),
+        inputs: inputs.clone(),
+        weights: single(weights),
+    };
+    let drift = Drift {
+        weights: single(&drift.weights),
+        shapes: single(&drift.shapes),
+        bands: drift.bands.iter().map(band).collect(),
+    };
     let (voxels, mut changes) = (series.len() / volumes, Vec::new());
     for first in (0..voxels).step_by(TILE) {
         // Less the first volume, which has no drift, so that single precision keeps the signal.
@@ -98,8 +134,7 @@ pub fn remove_drift(drift: &Drift, series: &mut [f32]) {
             changes.extend(volume[tile.clone()].iter().zip(&series[tile.clone()]).map(|(now, then)| now - then));
         }
         if changes.iter().any(|&change| change != 0.0) {
-            let target = ViewMut::strided(&mut series[first..], volumes, tile.len(), voxels);
-            drift.add_to(target, -1.0, View::new(&changes, volumes, tile.len()));
+            drift.add_to(&mut series[first..], voxels, -1.0, View::new(&changes, volumes, tile.len()));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cohortex_formats::expr::{Expr, rows_where};
 use cohortex_formats::table::Table;
-use cohortex_numerics::linalg::{View, ViewMut};
+use cohortex_numerics::linalg::View;
 use cohortex_task::{Context, List, Result, bail, ensure, suggestion};
 use cohortex_toolkit::Timing;
 use indexmap::IndexMap;
@@ -185,7 +185,7 @@ impl Design {
     pub fn filter(&mut self, drift: &Drift) {
         for (index, column) in self.columns.iter_mut().enumerate() {
             let mut filtered = column.clone();
-            drift.add_to(ViewMut::column_vector(&mut filtered), -1.0, View::column_vector(column));
+            drift.add_to(&mut filtered, 1, -1.0, View::column_vector(column));
             clear_rounding(&mut filtered, length(column));
             // A cosine that the filter takes out whole stays: it stands for a degree of freedom that the series lost.
             if index < self.modelled || length(&filtered) > 0.0 {

@@ -22,14 +22,14 @@ pub fn find(grid: &Grid, beyond: &Extremes, connectivity: Connectivity, peak_dis
     let (lattice, all_around) =
         (Lattice::grid(grid.shape, connectivity), Lattice::grid(grid.shape, Connectivity::Corners));
     let (mut labelling, mut clusters) = (Clusters::new(&lattice), Vec::new());
-    let mut heights = vec![(usize::MAX, 0.0); grid.voxels()];
+    let mut heights = vec![(u32::MAX, 0.0); grid.voxels()];
     for points in &beyond.points {
         let found = labelling.label(points.iter().map(|point| point.0));
         for ((voxel, cluster), point) in found.points().zip(points) {
-            heights[voxel as usize] = (clusters.len() + cluster, point.1);
+            heights[voxel as usize] = ((clusters.len() + cluster) as u32, point.1);
         }
         for (voxels, mass) in found.members().into_iter().zip(found.masses(points.iter().map(|point| point.1.into()))) {
-            let own = clusters.len();
+            let own = clusters.len() as u32;
             let height = |voxel: u32| if heights[voxel as usize].0 == own { heights[voxel as usize].1 } else { 0.0 };
             let peaks = peaks(&all_around, &voxels, height, |voxel| grid.position(voxel as usize), peak_distance);
             clusters.push(Cluster { voxels, mass, peaks, p_size: f64::NAN, p_mass: f64::NAN, p_grf: f64::NAN });

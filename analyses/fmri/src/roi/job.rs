@@ -55,7 +55,7 @@ impl Job for Extract {
     type Out = Extracted;
 
     fn needs(&self) -> Needs {
-        Needs::memory((32 << 20) + self.runs.iter().map(|run| run.bold.file_size()).max().unwrap_or(0))
+        Needs::memory((32 << 20) + 3 * self.runs.iter().map(|run| run.bold.file_size()).max().unwrap_or(0))
     }
 
     fn run(&self, io: &Io) -> Result<Extracted> {
