@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use cohortex_formats::array::Reader;
+use cohortex_formats::table::Table;
 use cohortex_imaging::VolumeFile;
 use cohortex_numerics::linalg::Matrix;
 use cohortex_task::{Context, File, Io, Later, Result, Source, ensure};
@@ -61,12 +62,8 @@ impl ArrayFile {
             return Ok(opened(Reader::of_columns(shape, &image.values), None, 3));
         }
         if TABLES.iter().any(|ending| self.file.ends_with(ending)) {
-            let (table, mut values) = (read_table(io, &self.file)?, Vec::new());
-            for name in table.names() {
-                values.extend(table.numbers(name)?.into_iter().map(|value| value as f32));
-            }
-            let reader = Reader::of_columns(vec![table.len(), table.names().len()], &values);
-            return Ok(opened(reader, Some(table.names().to_vec()), 0));
+            let (reader, names) = of_table(read_table(io, &self.file)?)?;
+            return Ok(opened(reader, Some(names), 0));
         }
         let blob = self.file.blob.clone();
         let (size, fetch) = (blob.size, Box::new(move |range| io.read_range(&blob, range)));
@@ -76,6 +73,26 @@ impl ArrayFile {
         let time_axis = if self.time_last { shape.len() - 1 } else { 0 };
         Ok(opened(reader, None, time_axis))
     }
+}
+
+/// Its values, and its header.
+fn of_table(mut table: Table) -> Result<(Reader<'static>, Vec<String>)> {
+    let words = || table.names().iter().flat_map(|name| name.split_whitespace());
+    ensure!(
+        words().all(|word| word.parse::<u64>().is_ok()) || words().any(|word| word.parse::<f64>().is_err()),
+        "{} starts with numbers; add a header that names its columns, with tabs between them",
+        table.file()
+    );
+    // pandas and R number the rows in a column without a name.
+    let counts_rows = |values: Vec<f64>| values.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+    if table.names().len() > 1 && table.names()[0] == "column_1" && table.numbers("column_1").is_ok_and(counts_rows) {
+        table.remove("column_1");
+    }
+    let mut values = Vec::new();
+    for name in table.names() {
+        values.extend(table.numbers(name)?.into_iter().map(|value| value as f32));
+    }
+    Ok((Reader::of_columns(vec![table.len(), table.names().len()], &values), table.names().to_vec()))
 }
 
 impl fmt::Display for ArrayFile {
@@ -144,4 +161,22 @@ impl Opened<'_> {
 pub fn listed(names: &[String]) -> String {
     let more = if names.len() > 8 { format!(" and {} more", names.len() - 8) } else { String::new() };
     format!("`{}`{more}", names[..names.len().min(8)].join("`, `"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<(Vec<f32>, Vec<String>)> {
+        let (reader, names) = of_table(Table::parse(text.as_bytes(), "features.csv")?)?;
+        Ok((reader.values()?, names))
+    }
+
+    #[test]
+    fn row_numbers_are_no_feature_and_values_are_no_header() {
+        assert_eq!(read(",0,1\n0,5,6\n1,7,8\n").unwrap(), (vec![5.0, 6.0, 7.0, 8.0], vec!["0".into(), "1".into()]));
+        for headless in ["0.5,1\n5,6\n7,8\n", "5.0e-01 1.0e+00\n5.0e+00 6.0e+00\n"] {
+            assert!(read(headless).unwrap_err().to_string().contains("add a header"));
+        }
+    }
 }

@@ -11,6 +11,7 @@ pub enum Number {
     U32,
     I64,
     U64,
+    F16,
     F32,
     F64,
 }
@@ -35,7 +36,7 @@ impl Encoding {
     pub fn size(self) -> usize {
         match self.number {
             Number::I8 | Number::U8 => 1,
-            Number::I16 | Number::U16 => 2,
+            Number::I16 | Number::U16 | Number::F16 => 2,
             Number::I24 => 3,
             Number::I32 | Number::U32 | Number::F32 => 4,
             Number::I64 | Number::U64 | Number::F64 => 8,
@@ -66,6 +67,7 @@ impl Encoding {
             Number::U32 => decode!(u32::from_le_bytes),
             Number::I64 => decode!(i64::from_le_bytes),
             Number::U64 => decode!(u64::from_le_bytes),
+            Number::F16 => decode!(|raw| half::f16::from_le_bytes(raw).to_f32()),
             Number::F32 => decode!(f32::from_le_bytes),
             Number::F64 => decode!(f64::from_le_bytes),
         }

@@ -6,6 +6,7 @@ pub mod binary;
 mod damage;
 pub mod eeg;
 pub mod expr;
+pub mod gifti;
 pub mod grid;
 pub mod mat;
 pub mod nifti;

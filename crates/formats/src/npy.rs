@@ -79,6 +79,7 @@ fn encoding_of(kind: &DType) -> Result<Encoding> {
         (TypeChar::Uint, 2) => Number::U16,
         (TypeChar::Uint, 4) => Number::U32,
         (TypeChar::Uint, 8) => Number::U64,
+        (TypeChar::Float, 2) => Number::F16,
         (TypeChar::Float, 4) => Number::F32,
         (TypeChar::Float, 8) => Number::F64,
         _ => bail!("the array's type is `{plain}`; save it as integers, float32 or float64"),

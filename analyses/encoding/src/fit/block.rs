@@ -53,7 +53,7 @@ pub fn block_size(problem: &Problem, folds: usize, fits: usize) -> usize {
         Method::Iterative(Learner::Network { hidden, .. }) => {
             (each_fold(3000.0 * settings * samples * (columns + 50.0) * hidden as f64), 1, 1)
         }
-        Method::Iterative(Learner::SupportVectors { .. }) => (each_fold(1000.0 * settings * samples * samples), 4, 4),
+        Method::Iterative(Learner::SupportVectors { .. }) => (each_fold(50.0 * settings * samples * samples), 16, 4),
     };
     let most = (4e7 / columns.max(samples)).min(4800.0);
     ((1.5e11 / (work * fits as f64)).min(most) as usize / step * step).max(least)

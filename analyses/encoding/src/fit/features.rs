@@ -86,7 +86,11 @@ impl Job for ReadFeatures {
         let arrays = files.iter().map(|file| file.array.open(io)).collect::<Result<Vec<_>>>()?;
         for (FeatureFile { array: shown, samples, responses, .. }, array) in files.iter().zip(&arrays) {
             let (found, responses) = (array.samples(), &responses.0);
-            let hint = if array.width() == *samples { "; time may be its other axis: see `time_last`" } else { "" };
+            let hint = match array.names {
+                Some(_) if found + 1 == *samples => "; a table's first row must be its header",
+                None if array.width() == *samples => "; time may be its other axis: see `time_last`",
+                _ => "",
+            };
             ensure!(
                 found == *samples,
                 "{shown} has {found} samples of features, but {responses} has {samples} of responses{hint}"

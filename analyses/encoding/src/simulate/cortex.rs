@@ -5,11 +5,11 @@
 
 use std::f64::consts::{FRAC_PI_2, TAU};
 
+use cohortex_formats::gifti::{self, Mesh};
 use cohortex_formats::grid::Affine;
 
 use super::film::{Clip, GRATINGS};
-use crate::surface::gifti;
-use crate::surface::mesh::{Mesh, Point};
+use crate::surface::mesh::Point;
 
 /// In millimetres of MNI space, just within a brain of the usual size.
 const CENTRE: Point = [0.0, -14.0, 16.0];

@@ -1,9 +1,9 @@
 //! A subject's inflated and flat cortex, as pictures to lay maps over.
 
-pub mod gifti;
 pub mod mesh;
 mod picture;
 
+use cohortex_formats::gifti::{self, Mesh};
 use cohortex_formats::grid::Grid;
 use cohortex_task::{Blob, Context, Cx, File, Input, Io, Job, Kind, Later, Matches, Needs, Result, ensure};
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::require;
 use crate::voxels::Voxels;
-use mesh::{Mesh, Point};
+use mesh::Point;
 pub use picture::Picture;
 use picture::{HEIGHT, Panel, WIDTH, extent};
 
@@ -99,7 +99,7 @@ impl Job for DrawCortex {
             let Some(folded_file) = folded else { continue };
             let folded = read(io, folded_file)?;
             check_place(io, folded_file, &folded, &grid, side)?;
-            let (places, concavity) = (&folded.vertices, &folded.concavity());
+            let (places, concavity) = (&folded.vertices, &mesh::concavity(&folded));
             for (kind, file) in shapes.iter().enumerate().filter_map(|(kind, file)| Some((kind, file.as_ref()?))) {
                 let shape = &read(io, file)?;
                 let (own, wanted) = (shape.vertices.len(), places.len());

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use cohortex_figure::Slice;
+use cohortex_formats::gifti::Mesh;
 use cohortex_formats::grid::Grid;
 use serde::{Deserialize, Serialize};
 
-use super::mesh::{Mesh, Point, dot};
+use super::mesh::{Point, dot, normals};
 
 pub const WIDTH: usize = 336;
 pub const HEIGHT: usize = 208;
@@ -26,7 +27,7 @@ pub struct Picture {
 pub struct Panel<'a> {
     /// As it is drawn.
     pub shape: &'a Mesh,
-    /// Where each vertex lies in the head, and its [`Mesh::concavity`] there.
+    /// Where each vertex lies in the head, and how concave the cortex is there.
     pub places: &'a [Point],
     pub concavity: &'a [f64],
     /// The directions to the right, upwards and towards the viewer.
@@ -43,7 +44,7 @@ impl Picture {
     /// False if the triangles are a tangle and no surface.
     #[must_use]
     pub fn draw(&mut self, panel: &Panel, grid: &Grid) -> bool {
-        let (screen, normals, nearest) = (panel.project(), panel.shape.normals(), grid.nearest());
+        let (screen, normals, nearest) = (panel.project(), normals(panel.shape), grid.nearest());
         let mut depths = vec![f64::NEG_INFINITY; WIDTH * HEIGHT];
         let mut budget = MOST_LAYERS * panel.columns.len() * panel.rows.len();
         for corners in &panel.shape.triangles {

@@ -7,15 +7,19 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use cohortex_task::{Bytes, suggestion};
-use hdf5_pure::{DType, File, FormatError, Group, Source};
+use hdf5_pure::{DType, Datatype, DatatypeByteOrder, File, FormatError, Group, Source};
 
 use super::{Fetch, only};
+use crate::binary::{Encoding, Number};
 
 const READ_AHEAD: u64 = 1 << 20;
+/// Values for each byte of the file: the most that deflate shrinks bytes by.
+const MOST_PER_BYTE: u64 = 1032;
 /// How deep groups are searched for a dataset's name.
 const DEPTH: usize = 4;
+const MOST_GROUPS: usize = 1000;
 
 /// A range that is wanted and where to send it; `None` when the call has ended.
 type Request = Option<(Range<u64>, Sender<Bytes>)>;
@@ -75,8 +79,8 @@ impl Server {
 
 pub(super) struct Dataset {
     dataset: hdf5_pure::Dataset,
-    /// h5py stores booleans as an enumeration of one byte.
-    is_boolean: bool,
+    /// For the numbers that the library does not convert.
+    raw: Option<Encoding>,
     server: Server,
 }
 
@@ -85,47 +89,70 @@ impl Dataset {
     pub fn open(size: u64, fetch: &Fetch, variable: Option<&str>) -> Result<(Self, Vec<usize>)> {
         let (requests, received) = channel();
         let server = Server(requests.clone(), received);
-        let (dataset, is_boolean, shape) = server.serve(fetch, || {
+        let (dataset, raw, shape) = server.serve(fetch, || {
             let file = File::from_source(Remote { size, requests, window: Mutex::default() })
-                .context("not a NIfTI, TSV, `.npy`, HDF5 or MAT file, or a damaged one")?;
-            let all = || names(&file.root(), DEPTH).unwrap_or_default();
+                .map_err(|error| anyhow!("not a NIfTI, TSV, `.npy`, HDF5 or MAT file, or a damaged one ({error})"))?;
+            let all = || names(&file.root(), DEPTH, &mut { MOST_GROUPS }).unwrap_or_default();
             let name = variable.map_or_else(|| only(all().into_iter()), |name| Ok(name.to_owned()))?;
             let dataset = file.dataset(&name).map_err(|error| match all() {
                 all if all.contains(&name) => anyhow!(error).context(format!("`{name}` cannot be read")),
                 all => anyhow!("there is no dataset `{name}`{}", suggestion(&name, all.iter().map(String::as_str))),
             })?;
-            let is_boolean = match dataset.dtype()? {
+            let raw = match dataset.dtype()? {
                 DType::ObjectReference | DType::Compound(_) | DType::String | DType::VariableLengthString => {
                     bail!("`{name}` is not an array of real numbers")
                 }
-                kind => matches!(kind, DType::Enum(..)),
+                // h5py stores booleans as an enumeration of one byte.
+                DType::Enum(..) => Some(Number::U8.little_endian()),
+                _ => half_precision(&dataset.datatype()?),
             };
-            let shape = dataset.shape()?.into_iter().map(|length| length as usize).collect();
-            Ok((dataset, is_boolean, shape))
+            // Chunks that were never written take no room, so a shape can promise any size.
+            let shape = dataset.shape()?;
+            let count = shape.iter().fold(1, |count: u64, &length| count.saturating_mul(length.max(1)));
+            ensure!(count / MOST_PER_BYTE <= size, "the file is too small for `{name}`, of shape {shape:?}");
+            Ok((dataset, raw, shape.into_iter().map(|length| length as usize).collect()))
         })?;
-        Ok((Self { dataset, is_boolean, server }, shape))
+        Ok((Self { dataset, raw, server }, shape))
     }
 
     pub fn read(&self, fetch: &Fetch, shape: &[usize], axis: usize, range: Range<usize>) -> Result<Vec<f32>> {
         let mut start = vec![0; shape.len()];
         let mut count: Vec<_> = shape.iter().map(|&length| length as u64).collect();
         (start[axis], count[axis]) = (range.start as u64, range.len() as u64);
-        let (dataset, is_boolean) = (&self.dataset, self.is_boolean);
-        let values: Vec<f32> = self.server.serve(fetch, || match is_boolean {
-            _ if count.contains(&0) => Ok(Vec::new()),
-            true => Ok(dataset.read_raw_region(&start, &count)?.into_iter().map(f32::from).collect()),
-            false => dataset.read_f32_region(&start, &count).context("the array is damaged or stored in a rare way"),
+        let (dataset, raw) = (&self.dataset, self.raw);
+        let values: Vec<f32> = self.server.serve(fetch, || {
+            let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
+            let values = match raw {
+                _ if count.contains(&0) => Ok(Vec::new()),
+                Some(encoding) => dataset.read_raw_region(&start, &count).map(|bytes| narrow(encoding.decode(&bytes))),
+                None => dataset.read_f32_region(&start, &count),
+            };
+            values.map_err(|error| {
+                anyhow!("the array is damaged, or stored in a rare way ({error}); save it again with h5py's defaults")
+            })
         })?;
-        anyhow::ensure!(values.len() as u64 == count.iter().product::<u64>(), "it is not an array of real numbers");
+        ensure!(values.len() as u64 == count.iter().product::<u64>(), "it is not an array of real numbers");
         Ok(values)
     }
 }
 
-fn names(group: &Group, depth: usize) -> Result<Vec<String>> {
+fn half_precision(kind: &Datatype) -> Option<Encoding> {
+    let Datatype::FloatingPoint(kind) = kind else { return None };
+    let big_endian = kind.byte_order() == DatatypeByteOrder::BigEndian;
+    (kind.size().get() == 2 && kind.layout().mantissa_size() == 10)
+        .then_some(Encoding { number: Number::F16, big_endian })
+}
+
+/// Links can form loops, so only the first groups are searched.
+fn names(group: &Group, depth: usize, groups_left: &mut usize) -> Result<Vec<String>> {
     let mut found = group.datasets()?;
     // MATLAB keeps its own records in groups such as `#refs#`.
     for name in group.groups()?.into_iter().filter(|name| depth > 0 && !name.starts_with('#')) {
-        found.extend(names(&group.group(&name)?, depth - 1)?.into_iter().map(|inner| format!("{name}/{inner}")));
+        let Some(left) = groups_left.checked_sub(1) else { break };
+        *groups_left = left;
+        found.extend(
+            names(&group.group(&name)?, depth - 1, groups_left)?.into_iter().map(|inner| format!("{name}/{inner}")),
+        );
     }
     Ok(found)
 }

@@ -45,6 +45,10 @@ impl<'a> Reader<'a> {
             let storage = Storage::Plain { encoding, offset: offset as u64, fetch, whole: OnceCell::new() };
             return Ok(Self { shape, is_reversed: fortran_order, storage });
         }
+        ensure!(
+            !start.starts_with(b"PK\x03\x04"),
+            "it is a zip archive, such as a `.npz`; unzip it, or use `numpy.save`"
+        );
         if start.starts_with(b"MATLAB 7.3")
             && let Ok((dataset, shape)) = hdf5::Dataset::open(size, &fetch, variable)
         {
@@ -194,6 +198,13 @@ mod tests {
             assert_eq!(reader.slab(2, 1..3).unwrap()[..7], [1.0, 11.0, 21.0, 101.0, 111.0, 121.0, 2.0]);
             assert_eq!(reader.slab(2, 1..1).unwrap(), [0.0; 0]);
         }
+    }
+
+    #[test]
+    fn half_precision_is_read() {
+        let file = [npy::header::<f32>(&[2]), vec![0x00, 0x3e, 0x00, 0xc1]].concat();
+        let file = file.iter().enumerate().map(|(at, &byte)| if file[..=at].ends_with(b"<f4") { b'2' } else { byte });
+        assert_eq!(open(file.collect(), None).unwrap().values().unwrap(), [1.5, -2.5]);
     }
 
     #[test]

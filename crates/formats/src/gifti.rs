@@ -1,17 +1,16 @@
 //! Surfaces in GIFTI files. Errors do not name the file: add that.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use cohortex_formats::binary::{Encoding, Number};
-use cohortex_task::{Context, Result, bail, ensure};
 use flate2::read::{GzDecoder, ZlibDecoder};
 use flate2::write::ZlibEncoder;
-use indexmap::IndexMap;
 use quick_xml::events::{BytesStart, Event};
 
-use super::mesh::Mesh;
+use crate::binary::{Encoding, Number};
 
 /// Of a file's text. FreeSurfer's surfaces take 5 MiB.
 pub const SIZE_LIMIT: u64 = 256 << 20;
@@ -20,11 +19,17 @@ const MOST_ROWS: usize = 10_000_000;
 const POINTS: &str = "NIFTI_INTENT_POINTSET";
 const TRIANGLES: &str = "NIFTI_INTENT_TRIANGLE";
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mesh {
+    pub vertices: Vec<[f64; 3]>,
+    pub triangles: Vec<[usize; 3]>,
+}
+
 /// A `DataArray` element.
 #[derive(Default)]
 struct Array {
     /// Its attributes, its metadata and the text of its other elements, by name.
-    fields: IndexMap<String, String>,
+    fields: HashMap<String, String>,
 }
 
 /// The file may be gzipped.
@@ -74,7 +79,8 @@ fn arrays(text: &str) -> Result<Vec<Array>> {
                 }
                 _ => {}
             },
-            Event::Eof => return open.map_or(Ok(arrays), |_| Err(cohortex_task::anyhow!("it ends within an array"))),
+            Event::Eof if open.is_some() => bail!("it ends within an array"),
+            Event::Eof => return Ok(arrays),
             _ => {}
         }
     }
