@@ -17,7 +17,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import himalaya  # type: ignore
 import numpy as np
 from himalaya.kernel_ridge import solve_multiple_kernel_ridge_random_search  # type: ignore
-from scipy import linalg, signal  # type: ignore
+from scipy import linalg, signal
 from sklearn.linear_model import lasso_path  # type: ignore
 
 RUNS, LENGTH, TEST = 12, 300, 270
@@ -45,7 +45,7 @@ def simulate(folder: Path, widths: list[int], voxels: int) -> None:
         x = (x * (1 + np.arange(width) / 20) ** -0.7) @ np.linalg.qr(rng.standard_normal((width, width)))[0]
         np.save(folder / f"x{band}.npy", x[:SAMPLES].astype("f4"))
         np.save(folder / f"test_x{band}.npy", x[SAMPLES:].astype("f4"))
-        sources.append(signal.lfilter([0, 0.45, 1, 0.6, 0.15], 1, x @ rng.standard_normal((width, 50)), axis=0))
+        sources.append(signal.lfilter([0, 0.45, 1, 0.6, 0.15], [1], x @ rng.standard_normal((width, 50)), axis=0))
     mixed = np.hstack(sources).astype("f4")
     y = mixed @ rng.standard_normal((mixed.shape[1], voxels), "f4")
     y *= rng.random(voxels, "f4") ** 2 / y.std(0)
