@@ -172,6 +172,7 @@ pub fn write(mesh: &Mesh) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::damage::assert_read_or_refused;
 
     fn square() -> Mesh {
         let vertices = vec![[0.0, 0.0, 5.0], [1.5, 0.0, 5.0], [0.0, 2.0, 5.0], [1.5, 2.0, 5.0]];
@@ -200,6 +201,13 @@ mod tests {
         assert_eq!(read(write(&square()).as_bytes()).unwrap(), square());
         assert_eq!(read(by_columns("NIFTI_XFORM_UNKNOWN").as_bytes()).unwrap(), square());
         assert_eq!(read(by_columns("NIFTI_XFORM_SCANNER_ANAT").as_bytes()).unwrap().vertices[0][0], -1000.0);
+    }
+
+    #[test]
+    fn damaged_files_are_read_or_refused() {
+        for (name, sound) in [("packed", write(&square())), ("plain", by_columns("NIFTI_XFORM_UNKNOWN"))] {
+            assert_read_or_refused(name, sound.as_bytes(), |bytes| read(&bytes).map(drop));
+        }
     }
 
     #[test]

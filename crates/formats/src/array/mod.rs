@@ -166,6 +166,7 @@ fn only(names: impl Iterator<Item = String>) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::damage::assert_read_or_refused;
 
     fn open(file: Vec<u8>, variable: Option<&str>) -> Result<Reader<'static>> {
         let file = Bytes::from(file);
@@ -205,6 +206,21 @@ mod tests {
         let file = [npy::header::<f32>(&[2]), vec![0x00, 0x3e, 0x00, 0xc1]].concat();
         let file = file.iter().enumerate().map(|(at, &byte)| if file[..=at].ends_with(b"<f4") { b'2' } else { byte });
         assert_eq!(open(file.collect(), None).unwrap().values().unwrap(), [1.5, -2.5]);
+    }
+
+    #[test]
+    fn damaged_files_are_read_or_refused() {
+        let mut builder = hdf5_pure::FileBuilder::new();
+        let dataset = builder.create_dataset("x").with_f64_data(&[0.5; 24]).with_shape(&[4, 6]);
+        dataset.with_chunks(&[2, 3]).with_deflate(hdf5_pure::DeflateLevel::One);
+        let (chunked, plain) = (builder.finish().unwrap(), hdf5_of(&["x"], &[7; 24]));
+        for (name, sound) in [("npy", npy::encode(&[2, 3, 4], &[7; 24])), ("plain", plain), ("chunked", chunked)] {
+            assert_read_or_refused(name, &sound, |bytes| {
+                let reader = open(bytes, None)?;
+                let mut axes = reader.shape().iter().enumerate();
+                axes.try_for_each(|(axis, &length)| reader.slab(axis, length / 2..length).map(drop))
+            });
+        }
     }
 
     #[test]
