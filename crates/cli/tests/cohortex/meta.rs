@@ -105,8 +105,9 @@ fn the_masks_axis_order_changes_no_peak_and_an_atlas_names_them() {
         affine: Affine([[0.0, 6.0, 0.0, -72.0], [0.0, 0.0, -6.0, 72.0], [6.0, 0.0, 0.0, -60.0]]),
     };
     lab.write("turned.nii.gz", nifti::write(&Header::new(turned), &vec![1u8; turned.voxels()]).unwrap());
-    let halves = Grid { shape: [2, 1, 1], affine: Affine::diagonal([-300.0; 3], [151.0, 0.0, 0.0]) };
-    lab.write("sides.nii.gz", nifti::write(&Header::new(halves), &[1u8, 2]).unwrap());
+    let halves = Grid { shape: [10; 3], affine: Affine::diagonal([-20.0; 3], [91.0, 90.0, 90.0]) };
+    let sides = [1u8, 1, 1, 1, 1, 2, 2, 2, 2, 2].repeat(100);
+    lab.write("sides.nii.gz", nifti::write(&Header::new(halves), &sides).unwrap());
     lab.write("sides.tsv", "index\tname\n1\tright\n2\tleft\n").run().ok();
 
     for column in ["x", "y", "z", "ale", "region"] {
