@@ -13,6 +13,13 @@ tr = 2
 test_runs = ["4"]
 permutations = 2999
 model.random = { features = "run-{run}_features.npy" }
+
+[step.untested]
+use = "encoding.fit"
+bold = "run-{run}_bold.npy"
+tr = 2
+permutations = 199
+model.random = { features = "run-{run}_features.npy" }
 """
 
 
@@ -25,6 +32,7 @@ def simulate(random: Random) -> None:
 def errors() -> Errors:
     return {
         "encoding.fit: a voxel": each(column("fit/group/random_voxels.tsv", "p")),
+        "encoding.fit: a voxel, without a test set": each(column("untested/group/random_voxels.tsv", "p")),
         "encoding.fit: FDR": family(column("fit/group/random_voxels.tsv", "q")),
     }
 
