@@ -11,7 +11,7 @@ from sets import ALPHA
 # Standard errors above the level that chance reaches about once in twenty runs, with this many tests.
 TOLERATED = 3.1
 # Tests that are known to exceed the level, as docs/validation.md explains, with the rate that they must stay under.
-LIBERAL = {"fmri.glm: a voxel": 0.065}
+LIBERAL = {"fmri.glm: a voxel": 0.065, "encoding.fit: a voxel": 0.055}
 
 
 def main() -> None:

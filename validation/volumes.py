@@ -16,4 +16,5 @@ def write_volume(path: str, values: NDArray[Any], millimetres: float) -> None:
 
 
 def volume(path: str) -> NDArray[Any]:
-    return nibabel.Nifti1Image.from_filename(f"out/{path}.nii.gz").get_fdata()
+    """Rounded, because a p of 0.05 is slightly more in the file's single precision."""
+    return nibabel.Nifti1Image.from_filename(f"out/{path}.nii.gz").get_fdata().round(7)
