@@ -228,7 +228,7 @@ fn the_group_test_holds_its_level() {
 }
 
 #[test]
-#[ignore = "takes a minute; measures the rates in docs/validation.md"]
+#[ignore = "slow; `.ci/run rates` runs it"]
 fn the_group_test_holds_its_level_with_whole_fits() {
     for (p, negative) in null_p_values(150, 4, 160, SETTINGS).iter().zip(["keep", "drop"]) {
         let [rate, family_rate] = false_positive_rates(p);
